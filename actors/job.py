@@ -141,9 +141,9 @@ def _stop_tasks(job: Job, spared: int) -> list[Effect]:
     """Kills all but the first `spared` maps, and limits the wait for what follows."""
     assert job.verdict
     reason = JOB_FAILED if job.verdict.state == "FAILED" else job.verdict.error
-    timer = After(
-        ENDING_WAIT_S + job.policy.grace_s * (reason == JOB_FAILED), TasksTimedOut(job.id)
-    )
+    # A stage that another stage's failure killed has that reason too, and the same grace.
+    grace_s = job.policy.grace_s if reason == JOB_FAILED else 0
+    timer = After(ENDING_WAIT_S + grace_s, TasksTimedOut(job.id))
     if spared:
         timer = After(EARLIER_MAPS_WAIT_S, EarlierMapsTimedOut(job.id))
     return [*job_tasks.kill_tasks(job, reason, spared), timer]

@@ -195,7 +195,13 @@ def _record_success(
         )
         effects.append(MapCompleted(output, job.maps.total))
     if event.rerun:
-        return job, effects, ""  # Its records were counted the first time.
+        # Its records were counted the first time, but a passing error may have cost others now.
+        earlier = (each for each in job.omissions if each.task == event.task)
+        listed = {bad.position.shortened() for each in earlier for bad in each.records}
+        if more := tuple(bad for bad in done.skipped if bad.position.shortened() not in listed):
+            counted_too = {"task": {"MAP_SKIPPED_RECORDS": len(more)}}
+            job = replace(job, counters=add_counters(job.counters, counted_too))
+        return _record_skipped(job, event.task, more, effects)
     counters = _own_counters(job, done)
     job = replace(
         _count_task(job, kind, effects),
@@ -207,14 +213,20 @@ def _record_success(
     if event.recovered:
         recovered = {"job": {f"RECOVERED_{KIND_NAMES[kind].upper()}S": 1}}
         job = replace(job, counters=add_counters(job.counters, recovered))
-    if not done.skipped:
+    return _record_skipped(job, event.task, done.skipped, effects)
+
+
+def _record_skipped(
+    job: Job, task: str, skipped: tuple[BadRecord, ...], effects: list[Effect]
+) -> tuple[Job, list[Effect], str]:
+    if not skipped:
         return job, effects, ""
-    omissions = (*job.omissions, Omission(event.task, done.skipped))
-    job = replace(job, omissions=omissions, skipped=job.skipped + len(done.skipped))
+    omissions = (*job.omissions, Omission(task, skipped))
+    job = replace(job, omissions=omissions, skipped=job.skipped + len(skipped))
     allowed = job.settings.policy.bad_records
     if job.skipped <= allowed:
         return job, effects, ""
-    return job, effects, too_many_bad_records(job.skipped, allowed, done.skipped[-1])
+    return job, effects, too_many_bad_records(job.skipped, allowed, skipped[-1])
 
 
 def too_many_bad_records(count: int, allowed: int, example: BadRecord) -> str:

@@ -135,10 +135,14 @@ def plan_of(maps, reducers):
     return StagePlan(splits=splits, split_size=1, reducers=reducers)
 
 
-def running_job(maps, reducers, finished=(), recovered=None, slow_start=1.0, **tables):
+def running_job(
+    maps, reducers, finished=(), recovered=None, slow_start=1.0, bad_records=0, **tables
+):
     """`tables` are the config's: `limits` and `scheduler`."""
     job = JobSettings(name="job", output="/data/out", **tables)
-    core = MachineCore(JOB, Job(RunSettings(job_id=JOB_ID, job=job, slow_start=slow_start), STAGE))
+    policy = m.TaskPolicy(bad_records=bad_records)
+    settings = RunSettings(job_id=JOB_ID, job=job, slow_start=slow_start, policy=policy)
+    core = MachineCore(JOB, Job(settings, STAGE))
     core.step(m.StartStage(JOB_ID, STAGE, recovered))
     core.step(m.StepSetupCompleted(JOB_ID, SetupWork(())))
     core.started = core.step(succeeded("s0", Done(plan=plan_of(maps, reducers))))

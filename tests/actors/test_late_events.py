@@ -2,7 +2,7 @@
 
 from howdah.actors import messages as m
 from howdah.actors.shuffle import Shuffle
-from howdah.graph.protocol import Done
+from howdah.graph.protocol import BadRecord, Done, Position
 from howdah.runtime.messages import After
 from tests.actors.rig import (
     JOB_ID,
@@ -129,3 +129,18 @@ def test_a_reduce_that_starts_late_hears_of_each_valid_output_once():
         (DAMAGED, [m.MapOutputLost]),
         (m.ReduceListening(attempt("r1")), [m.SendMapOutputs(attempt("r1"), tuple(outputs[1:4]))]),
     )
+
+
+def test_a_record_that_only_a_maps_rerun_skips_is_listed_too():
+    def skipping(*lines):
+        skipped = tuple(BadRecord(Position("in", line), "TimeoutError") for line in lines)
+        return Done(skipped=skipped, counters={"task": {"MAP_SKIPPED_RECORDS": len(lines)}})
+
+    core = running_job(1, 1, bad_records=2)
+    core.step(succeeded("m0_0", skipping(1)))
+    core.step(m.MapOutputLost(task("m0"), "Its node was lost."))
+    core.step(succeeded("m0_1", skipping(1, 2), rerun=True))
+    (ending,) = [e for e in core.step(succeeded("r0_0")) if type(e) is m.StageFinished]
+    listed = [bad.position.line for each in ending.result.omissions for bad in each.records]
+    assert listed == [1, 2]
+    assert ending.result.summary.counters["task"]["MAP_SKIPPED_RECORDS"] == 2
