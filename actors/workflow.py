@@ -108,7 +108,8 @@ def advance(flow: Workflow, event: StageCompleted) -> Step[Workflow]:
         error = too_many_bad_records(len(skipped), allowed, skipped[-1])
         return _end(flow, Summary(state="FAILED", error=error))
     kinds = (kind for each in flow.results.values() for kind in each.key_kinds)
-    if error := flow.checks.error(flow.results, kinds, (r.columns for r in flow.results.values())):
+    counters = {number: each.summary.counters for number, each in flow.results.items()}
+    if error := flow.checks.error(counters, kinds, (r.columns for r in flow.results.values())):
         return _end(flow, Summary(state="FAILED", error=error))
     added = [result.following] if result.following else []
     if result.is_spooled:

@@ -4,14 +4,17 @@ One is a join in which none of an input's keys can match, such as text against i
 is a column that a verb names and no row has. Tasks report what they saw, and the master compares.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from howdah.graph.operators import JoinRule, Limit
-from howdah.graph.protocol import KeyKind
+from howdah.graph.protocol import Counters, KeyKind
 from howdah.graph.stage import Stage
 from howdah.graph.trees import all_nodes, nodes_in
+
+Verb = int | str  # A join's number, or another verb's site.
+_READ = ("MAP_INPUT_RECORDS", "MAP_SKIPPED_RECORDS")
 
 
 def column_key(name: str, site: str) -> str:
@@ -30,21 +33,35 @@ def merged_kinds(known: Iterable[KeyKind], more: Iterable[KeyKind]) -> tuple[Key
     return tuple({(k.join, k.side, k.input, k.kind): k for k in kinds}.values())
 
 
+class Cutoff(NamedTuple):
+    """A limit. If the stage's counters add up to less, it has kept no record from any verb."""
+
+    stage: int
+    counters: tuple[str, ...]
+    most: int
+
+    def is_reached(self, finished: Mapping[int, Counters]) -> bool:
+        counts = finished[self.stage].get("task", {})
+        return sum(counts.get(name, 0) for name in self.counters) >= self.most
+
+
 class LateChecks(NamedTuple):
     joins: tuple[JoinRule, ...] = ()
-    # By a join's number or a verb's site: the stages whose tasks see its records.
-    stages: Mapping[int | str, Sequence[int]] = {}
+    stages: Mapping[Verb, Sequence[int]] = {}  # Those whose tasks see the verb's records.
+    cutoffs: Mapping[Verb, set[Cutoff]] = {}  # Those that may keep records from it.
 
     def error(
         self,
-        finished: Container[int],
+        finished: Mapping[int, Counters],
         kinds: Iterable[KeyKind],
         columns: Iterable[Mapping[str, str]],
     ) -> str:
-        """From what the finished stages saw, for the verbs that no other stage has."""
+        """From what the finished stages saw, for the verbs that have seen all their records."""
 
-        def is_due(verb: int | str) -> bool:
-            return verb in self.stages and all(number in finished for number in self.stages[verb])
+        def is_due(verb: Verb) -> bool:
+            if verb not in self.stages or not all(n in finished for n in self.stages[verb]):
+                return False
+            return not any(each.is_reached(finished) for each in self.cutoffs[verb])
 
         if not self.stages:
             return ""
@@ -55,19 +72,33 @@ class LateChecks(NamedTuple):
 
 
 def late_checks(stages: Sequence[Stage]) -> LateChecks:
-    """A job that reads only some of its records has none."""
     joins: dict[int, JoinRule] = {}
-    seeing: dict[int | str, list[int]] = {}
+    seeing: dict[Verb, list[int]] = {}
+    cutoffs: dict[Verb, set[Cutoff]] = {}
+    upstream: dict[int | None, set[Cutoff]] = {}  # By stage: its own, and those before it.
     for stage in stages:
-        if any(source.limit for source in stage.inputs) or any(nodes_in(stage.pipeline, Limit)):
-            return LateChecks()
-        for node in all_nodes(stage.pipeline):
-            if isinstance(node, JoinRule):
-                joins[node.number] = node
-                seeing.setdefault(node.number, []).append(stage.number)
-            elif site := getattr(node, "site", ""):
-                seeing.setdefault(site, []).append(stage.number)
-    return LateChecks(tuple(joins.values()), seeing)
+        found = upstream[stage.number] = set()
+        for source in stage.inputs:
+            found |= upstream.get(source.stage, set())
+            if source.limit:  # A side's records are not counted, so its limit is taken as reached.
+                found.add(Cutoff(stage.number, _READ, 0 if source.is_side else source.limit))
+        for counter, operators in _phases(stage):
+            found |= {Cutoff(stage.number, (counter,), n.most) for n in nodes_in(operators, Limit)}
+            for node in all_nodes(operators):
+                verb: Verb = getattr(node, "site", "")
+                if isinstance(node, JoinRule):
+                    joins[verb := node.number] = node
+                if verb != "":
+                    seeing.setdefault(verb, []).append(stage.number)
+                    cutoffs.setdefault(verb, set()).update(found)
+    return LateChecks(tuple(joins.values()), seeing, cutoffs)
+
+
+def _phases(stage: Stage) -> Iterator[tuple[str, object]]:
+    """The operators of its maps and then of its reduces, each with the counter of their results."""
+    if pipeline := stage.pipeline:
+        yield "MAP_OUTPUT_RECORDS", (pipeline.branches, pipeline.exchange)
+        yield "REDUCE_OUTPUT_RECORDS", pipeline.reduce_ops
 
 
 def never_match(rule: JoinRule, left: str, right: str, source: str = "") -> str:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import howdah
 from howdah import JobFailed, col, items, read
 
 TABLE = pa.table(
@@ -198,3 +199,23 @@ def test_only_a_single_value_can_be_cast(form, value):
 def test_a_filter_shields_the_next_from_a_wrong_type_even_on_one_line():
     rows = items([{"k": "n", "v": 1}, {"k": "s", "v": "x"}])
     assert rows.filter(col("k") == "n").filter(col("v") > 0).collect() == [{"k": "n", "v": 1}]
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        lambda d: d.filter(col("b") > 0).take(3),
+        lambda d: d.filter(col("b") > 0).limit(3).collect(),
+        lambda d: d.sort(by="b").take(3),
+        lambda d: d.distinct(on="b").limit(1).collect(),
+        lambda d: howdah.write("out", {"all": d.filter(col("b") > 0), "some": d.limit(2)}),
+    ],
+)
+def test_a_limit_hides_no_mistake_of_a_verb_that_has_seen_every_row(action):
+    with pytest.raises(JobFailed, match="No row has a column 'b'"):
+        action(items(range(100)).map(lambda n: {"a": n}))
+
+
+def test_a_limit_may_stop_before_the_rows_that_have_a_column():
+    rows = items(range(100)).map(lambda n: {"b": n} if n == 99 else {"a": n}).select("b")
+    assert rows.take(2) == rows.limit(2).collect() == [{"b": None}] * 2
