@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from howdah.tools.omissions import Omissions
 
 _RECORDS_PER_CHECK, _RECORDS_PER_REQUEST = 32, 20_000
-_PART = re.compile(r"([^/]*=[^/]*/)*part-\d{5,}(\.\w+)*")
 
 
 class Result(dict[str, Any]):
@@ -97,7 +95,7 @@ class Result(dict[str, Any]):
         """An input that reads the output's parts, and not the other files that tasks wrote."""
         from howdah.graph.stage import Input, ReadOptions
         from howdah.storage.locations import storage_of
-        from howdah.storage.manifest import SKIPPED, read_manifest
+        from howdah.storage.manifest import SKIPPED, is_part, read_manifest
 
         folder = self._folder(output)
         self._check_output(None)
@@ -107,7 +105,11 @@ class Result(dict[str, Any]):
         names = [
             n for n, size in manifest.files if size >= 0 and n.startswith(inside) and n != SKIPPED
         ]
-        parts = [name for name in names if _PART.fullmatch(name[len(inside) :])]
+        parts = [
+            name
+            for name in filter(is_part, names)
+            if all("=" in level for level in name[len(inside) :].split("/")[:-1])
+        ]
         path = os.path.join(self.output, folder).rstrip("/")
         # A pattern rather than a list, since only folders below an input's path add columns.
         levels = "*=*/" * parts[-1].count("/", len(inside)) if parts else ""

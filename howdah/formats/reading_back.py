@@ -16,7 +16,7 @@ from howdah.formats.columns.hive import partition_types
 from howdah.formats.columns.shaping import FileColumns
 from howdah.formats.input_types import plan_input
 from howdah.formats.reading import read_split, read_split_tables
-from howdah.formats.registry import OUTPUTS, is_part
+from howdah.formats.registry import OUTPUTS
 from howdah.formats.splits import cut_splits
 from howdah.graph.errors import DataError
 from howdah.graph.plan import InputPlan
@@ -24,6 +24,7 @@ from howdah.graph.stage import Input, OutputFormat
 from howdah.runtime.display import excerpt
 from howdah.storage.listing import files_of
 from howdah.storage.locations import storage_of
+from howdah.storage.manifest import is_part
 
 _TABLE_BYTES = 16 << 20
 
@@ -37,7 +38,7 @@ def read_output(folder: str, output_format: OutputFormat) -> Iterator[Any]:
     root = os.fsencode(place if "://" in place else os.path.abspath(place))
     paths = (os.fsencode(name).split(b"/") for name, _ in storage_of(place).tree(place))
     for *levels, name in sorted(paths, key=lambda names: list(map(_order, names))):
-        if not any(is_part(name, extension) for extension in extensions):
+        if not is_part(os.fsdecode(name)) or b"".join(name.partition(b".")[1:]) not in extensions:
             continue
         path = b"/".join([root, *levels, name])
         if not levels:

@@ -28,7 +28,6 @@ from howdah.graph.stage import (
 if TYPE_CHECKING:
     from howdah.formats.partitioned.assembling import Assembler
 
-PART_PREFIX = b"part-"
 _EVERY_SETTING = TEXT_SETTINGS + COLUMN_SETTINGS
 
 
@@ -160,9 +159,3 @@ _INTERMEDIATE = InputCodec(intermediate.cut, intermediate.read)
 
 def codec_for(source: Input) -> InputCodec:
     return INPUTS[source.reading.format] if source.stage is None else _INTERMEDIATE
-
-
-def is_part(name: bytes, extension: bytes) -> bool:
-    """Whether Howdah gave a file this name, rather than a task that wrote a side file."""
-    number = name.removeprefix(PART_PREFIX).removesuffix(extension)
-    return len(number) >= 5 and number.isdigit() and name == PART_PREFIX + number + extension

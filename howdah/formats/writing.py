@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from howdah.formats.base.results import PartWriter
 from howdah.formats.input_types import inheritable_types
 from howdah.formats.intermediate import IntermediateWriter
-from howdah.formats.registry import INTERMEDIATE_EXTENSION, OUTPUTS, PART_PREFIX
+from howdah.formats.registry import INTERMEDIATE_EXTENSION, OUTPUTS
 from howdah.graph.plan import InputFile
 from howdah.graph.stage import Output, WriteOptions
+from howdah.storage.manifest import part_name
 
 if TYPE_CHECKING:
     from howdah.formats.partitioned.writer import PartitionedWriter
@@ -73,4 +74,4 @@ def open_partitions(
 def part_path(folder: bytes, number: int, writing: WriteOptions | None) -> bytes:
     """Without any extension that compression adds."""
     extension = OUTPUTS[writing.output_format].extension if writing else INTERMEDIATE_EXTENSION
-    return os.path.join(folder, b"%s%05d%s" % (PART_PREFIX, number, extension))
+    return os.path.join(folder, part_name(number, extension))

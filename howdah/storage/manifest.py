@@ -102,7 +102,12 @@ def as_tree(sizes: Mapping[str, int], folders: Iterable[str]) -> tuple[tuple[str
     return tuple(sorted(entries.items(), key=lambda entry: entry[0].split("/")))
 
 
+def part_name(number: int, extension: bytes) -> bytes:
+    return b"part-%05d%s" % (number, extension)
+
+
 def is_part(path: str) -> bool:
+    """Whether it is named as Howdah names its parts, unlike the side files that tasks write."""
     return bool(_PART.fullmatch(path.rpartition("/")[2]))
 
 

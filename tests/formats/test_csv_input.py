@@ -70,6 +70,8 @@ def test_the_ieee_registry_gives_the_rows_of_pythons_csv():
         ('name, "age"\nAnn,  "007"\nBo, \n', {}),
         ("name ,age\t\nAnn,007\nBo,\n", {}),
         ("sep=:\nname:age\nAnn:007\nBo:\n", {}),
+        ("sep=:\n:\nname:age\nAnn:007\nBo:\n", {}),
+        *((f"name{d}age\nAnn{d}007\nBo{d}\n", {"delimiter": d}) for d in "*+?()[\\"),
         ("name§age\nAnn§007\nBo§\n", {"delimiter": "§"}),
         ('The "report, 2024\n\nname,age\nAnn,007\nBo,\n', {"skip_rows": 1}),
     ],

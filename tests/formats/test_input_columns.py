@@ -3,6 +3,7 @@
 import datetime as dt
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -43,13 +44,17 @@ def one_cell(tmp_path, cell, type_name):
     ("type_name", "value", "cells"),
     [
         ("int", 1234, ["1234", " 1234 ", "+1234", "1,234", "1234.0", "01234"]),
+        ("int", 0, [".00", "-.0", "0."]),
         ("int", None, ["", "  ", "NA", " NA "]),
         ("int", 2**63 - 1, [str(2**63 - 1)]),
         ("float", -1234.5, ["-1234.5", "-1,234.50", " -1.2345e3", "\N{MINUS SIGN}1234.5"]),
         ("float32", 0.5, [".5"]),
         ("bool", True, ["true", "TRUE", " True", "yes", "Y", "1"]),
         ("bool", False, ["FALSE", "no", "0"]),
-        ("decimal(6, 2)", Decimal("1234.50"), ["1234.5", "1,234.50"]),
+        ("decimal(6, 2)", Decimal("1234.50"), ["1234.5", "1,234.50", "1.2345E+3"]),
+        ("decimal(6, 2)", Decimal(1), ["1." + "0" * 45, "0" * 45 + "1"]),
+        ("decimal(38, 18)", Decimal(0), ["0E-18", "0e-99999"]),
+        ("decimal(38, 18)", Decimal("9" * 20 + "." + "9" * 18), ["9" * 20 + "." + "9" * 18]),
         ("date", dt.date(2024, 1, 31), ["2024-01-31", "2024/1/31", "1/31/2024", "31.01.2024"]),
         ("date", dt.date(2024, 2, 1), ["1 Feb 2024", "February 1, 2024", "2024-02-01 00:00:00"]),
         ("time", dt.time(13, 5), ["13:05", "13:05:00", "1:05 PM"]),
@@ -66,6 +71,7 @@ def one_cell(tmp_path, cell, type_name):
         ("bytes", b"ab", ["ab"]),
         ("string", " 007", [" 007"]),
         ("dictionary<string>", "a", ["a"]),
+        ("dictionary<int>", 1234, ["1234", "1,234"]),
     ],
 )
 def test_cells_are_read_as_people_type_them(tmp_path, type_name, value, cells):
@@ -84,7 +90,16 @@ def test_cells_are_read_as_people_type_them(tmp_path, type_name, value, cells):
         ("float", "1,234", "thousands"),
         ("float32", "1e300", "float"),
         ("decimal(6, 2)", "1.005", "decimal"),
+        ("decimal(6, 2)", "12345.00", "decimal"),
+        ("decimal(6, 2)", str(2**128 + 5), "decimal"),
+        ("decimal(6, 2)", "1e-50", "decimal"),
+        ("decimal(6, 2)", "1e-99999999", "decimal"),
+        ("decimal(6, 2)", "NaN", "decimal"),
+        ("decimal(6, 2)", "1_000", "decimal"),
+        ("decimal(38, 10)", str(35 * 10**27), "decimal"),
         ("bool", "2", "bool"),
+        ("date", "2024-01-31235959123", "date"),
+        ("date", "31 Okt 2024", "English"),
         ("date", "01/02/2024", "either way round"),
         ("date", "31/01/24", "year"),
         ("date", "2024-02-30", "date"),
@@ -379,3 +394,35 @@ def test_nested_int96_nanoseconds_are_not_lost_from_a_table(tmp_path, name, nest
     assert "timestamp[ns]" in outcome(tmp_path, True, format="parquet")
     [block] = read(tmp_path, True, format="parquet", types={"t": name})
     assert block.table == table
+
+
+@pytest.mark.parametrize("cell", ["  -999", "-999 ", "\t-999", '" -999"', " NaN"])
+def test_a_null_that_looks_like_a_number_may_have_spaces_around_it(tmp_path, cell):
+    path = save(tmp_path, f"id,x\na,   12\nb,{cell}\n")
+    rows = rows_of(path, format="csv", types={"x": "float"}, null=("-999", "NaN"))
+    assert [row["x"] for row in rows] == [12, None]
+
+
+def test_text_with_spaces_is_not_null_whatever_its_neighbours_are(tmp_path):
+    path = write(tmp_path, "jsonl", [{"s": " NA "}, {"s": "NA"}, {"s": 5}])
+    rows = rows_of(path, format="jsonl", types={"s": "string"}, null=("NA",))
+    assert [row["s"] for row in rows] == [" NA ", None, "5"]
+
+
+def test_decimals_with_exponents_keep_their_places_among_others(tmp_path):
+    cells = ["1.5", "", "2e1", "1e-50", "0E-18", "7"]
+    path = save(tmp_path, "id,x\n" + "".join(f"a,{cell}\n" for cell in cells))
+    rows, bad = both(path, format="csv", types={"x": "decimal(38, 18)"})
+    assert ([row["x"] for _, row in rows], bad[0][0]) == ([1.5, None, 20, 0, 7], 5)
+
+
+def test_a_json_file_is_searched_once_for_a_selected_key(tmp_path):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    path = write(tmp_path, "jsonl", [{"a": "x" * 100}] * 2000 + [{"late": 1}])
+    read(path, False, format="jsonl", select=("a",))  # Imports are reads too.
+    before = bytes_read()
+    blocks = read(path, False, 1 << 16, 4000, format="jsonl", select=("late",))
+    assert sum(block.count for block in blocks) == 2001
+    assert bytes_read() - before < 10 * path.stat().st_size

@@ -1,6 +1,8 @@
 """CSV, JSON Lines and Parquet parts as one dataset."""
 
 import csv
+import dataclasses
+import enum
 import os
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -203,3 +205,15 @@ def test_other_tools_read_the_parts_as_one_dataset(tmp_path, output_format, read
     second = {"n": 2, "name": "b"}
     write_parts(tmp_path, [], [first], [], [second], output_format=output_format)
     assert read(tmp_path / f"part-*.{output_format}") == [first, second | {"note": None}]
+
+
+def test_an_enum_member_is_written_to_csv_as_its_value_would_be(tmp_path):
+    members = enum.Enum("Choice", {"COMMA": "a,b", "FORMULA": "=1+1", "NONE": None, "ONE": 1})
+    write_parts(tmp_path, [("k", member) for member in members], output_format="csv")
+    assert (tmp_path / "part-00000.csv").read_text() == """key,value\nk,"a,b"\nk,'=1+1\nk,\nk,1\n"""
+
+
+def test_a_csv_cell_refuses_a_dataclass_as_it_does_a_dict(tmp_path):
+    point = dataclasses.make_dataclass("Point", ["x", "y"])(1, 2)
+    with pytest.raises(DataError, match="cannot hold a tuple, list or dict"):
+        write_parts(tmp_path, [("k", point)], output_format="csv")

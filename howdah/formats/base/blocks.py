@@ -44,7 +44,7 @@ class Origin:
         return Position(self._shown_path, number, excerpt(record), unit=self._unit, whole=whole)
 
 
-Place = tuple[Origin, int]  # With a line, counted from that origin.
+Place = tuple[Origin, int]  # An origin, and a line counted from it.
 
 
 class Texts(Protocol):
@@ -62,7 +62,7 @@ class Located(Struct, kw_only=True):
     lines: Sequence[int] | None = None
     texts: Texts | None = None  # Each record as it was written, if that differs.
     unparsed: Sequence[BadRecord] = ()  # Left out of the block. The caller skips them or fails.
-    has_decimal_commas: bool = False  # The first rows of its CSV file show them.
+    has_decimal_commas: bool = False  # Whether its CSV file's first rows have decimal commas.
     stored_types: Mapping[str, Any] = {}  # The Arrow types in its Parquet file.
 
     @property
@@ -101,8 +101,8 @@ class Located(Struct, kw_only=True):
 
     def narrow(self, rows: Sequence[int]) -> None:
         """Keeps the positions of these rows only. The caller removes the other rows."""
-        self.lines = rows if self.lines is None else _Some(self.lines, rows)  # type: ignore[assignment]
-        self.texts = None if self.texts is None else _Some(self.texts, rows)
+        self.lines = rows if self.lines is None else _Subset(self.lines, rows)  # type: ignore[assignment]
+        self.texts = None if self.texts is None else _Subset(self.texts, rows)
 
 
 class FirstLines:
@@ -122,7 +122,7 @@ class FirstLines:
         return self._raw_lines[line].decode(self._encoding)
 
 
-class _Some(Struct):
+class _Subset(Struct):
     items: Texts
     rows: Sequence[int]
 
@@ -176,7 +176,7 @@ class TableBlock(Located, kw_only=True):
             yield Records(records=list(rows), non_pair=0, **_place_of(part))
 
     def slices(self, max_rows: int) -> Iterator["TableBlock"]:
-        """None is empty. The first has the bad records."""
+        """No slice is empty. The first slice carries the block's bad records."""
         count = self.count
         for start in range(0, count, max_rows):
             stop = min(start + max_rows, count)

@@ -16,6 +16,7 @@ from howdah.storage.listing import describe_file
 MAX_RECORD_BYTES = 128 << 20
 _FIRST_PROBE_BYTES = 512
 _LARGEST_PROBE_BYTES = 1 << 20
+_NO_LINE_ENDS = "Check that it has line ends."
 _LINE_END = re.compile(rb"[\r\n](?:(?<=\r)\n)?")  # The leading set makes the search quick.
 
 
@@ -96,7 +97,7 @@ def line_start(data: bytes, index: int) -> int:
 
 @functools.cache
 def _delimiter_pattern(delimiter: bytes) -> re.Pattern[bytes]:
-    """Matches where a scan from the file's start surely would: not the last two of `\\n\\n\\n`."""
+    """Skips a match that overlaps an earlier one, since a scan from the file's start might too."""
     shifts = [n for n in range(1, len(delimiter)) if delimiter.startswith(delimiter[n:])]
     guards = (b"(?<!%s)" % re.escape(delimiter[:shift] + delimiter) for shift in shifts)
     return re.compile(re.escape(delimiter) + b"".join(guards))
@@ -111,10 +112,10 @@ def _check_last_record(
     else:
         tail = len(before) - max(before.rfind(b"\n"), before.rfind(b"\r")) - 1
     if stop > target and stop - target + tail > MAX_RECORD_BYTES:
-        raise record_too_large(source, f"byte {target - tail:,}", "Check that it has line ends.")
+        raise record_too_large(source, f"byte {target - tail:,}")
 
 
-def record_too_large(source: Source, place: str, advice: str) -> DataError:
+def record_too_large(source: Source, place: str, advice: str = _NO_LINE_ENDS) -> DataError:
     limit = f"the limit of {MAX_RECORD_BYTES >> 20} MB on one record"
     return source.error(f"has a record at {place} that is larger than {limit}. {advice}")
 
@@ -126,7 +127,7 @@ def skip_lines(source: Source, count: int) -> int:
         limit = offset + MAX_RECORD_BYTES + 1
         following = next_record(source, offset + 1, limit)
         if following == limit:
-            raise record_too_large(source, f"byte {offset:,}", "Check that it has line ends.")
+            raise record_too_large(source, f"byte {offset:,}")
         if following == offset:
             break
         offset = following

@@ -26,7 +26,7 @@ def find_share(
     piece: Piece,
     record_start: Callable[[bytes, int], int] = line_start,
 ) -> Iterator[Passed | ByteChunk | None]:
-    """What comes before the piece, its own chunks, None, and then the rest of the file.
+    """Yields `Passed` up to the share, then the share's chunks, None, and the file's later chunks.
 
     `chunks` are those of `extent_to_read(piece)`. `record_start` finds the first record of a chunk
     that starts at or after an index.

@@ -1,4 +1,4 @@
-"""Keeps or drops the first records of a stream of blocks. One that does not parse counts too."""
+"""Keeps or drops the first records of a stream of blocks. Bad records count too."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

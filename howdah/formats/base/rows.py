@@ -14,11 +14,7 @@ from howdah.graph.errors import DataError
 from howdah.graph.stage import WriteOptions
 from howdah.runtime.display import brief
 from howdah.schema.frames import is_table
-from howdah.schema.kinds import (
-    CONVERSION_ERRORS,
-    copy_value,
-    has_surrogate,
-)
+from howdah.schema.kinds import CONVERSION_ERRORS, copy_value, has_surrogate
 from howdah.schema.shapes import Shaper, cannot_hold
 
 MAX_COLUMNS = 16_384
@@ -74,7 +70,7 @@ class TableWriter(ResultWriter):
                 if untyped:  # Later results of this form can take the quick branches above.
                     names, takes_pairs = list(self.names), self._shaper.pair_names == self.names
             try:
-                # Two calls into C: the first refuses what is mutable, the second what is unusual.
+                # A row needs no copy if it can be hashed (is immutable) and packed (is plain).
                 hash(row)
                 size += len(pack(row)) + _ROW_BYTES
             except CONVERSION_ERRORS:

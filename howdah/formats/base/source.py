@@ -17,7 +17,7 @@ from howdah.storage.locations import is_url, storage_of
 
 _LASTING_ERRORS = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 _TRANSCODE_BYTES = 256 << 10
-_SMALL_FILE_BYTES = 32 << 10  # Read in one call, since with many such files the calls are the cost.
+_SMALL_FILE_BYTES = 32 << 10  # Such a file is read in one call, since calls cost more than bytes.
 
 
 class Source:
@@ -90,13 +90,13 @@ class Source:
         return DataError(f"The input {display_path(self.file.path)} {problem}")
 
     def damaged(self, offset: int) -> DataError:
-        """For a file that an earlier stage wrote."""
+        """The error for damage in a file that an earlier stage wrote."""
         return self.error(
             f"from the step before is damaged at byte {offset:,}. "
             f"Run the job again without {terms.flag('resume')}."
         )
 
-    def not_in(self, encoding: str) -> DataError:
+    def unexpected_bom(self, encoding: str) -> DataError:
         return self.error(
             f"starts with a UTF-8 byte order mark, but `encoding` is {encoding!r}. Read it with "
             '`encoding = "utf-8"`, apart from files in other encodings.'
@@ -151,7 +151,7 @@ class Stream(Source):
         while len(head) < len(codecs.BOM_UTF8) and (part := next(parts, b"")):
             head += part
         if head.startswith(codecs.BOM_UTF8):
-            raise self.not_in(encoding)
+            raise self.unexpected_bom(encoding)
         try:
             for text in codecs.iterdecode(itertools.chain([head], parts), encoding):
                 line += text.count("\n")
@@ -178,7 +178,7 @@ def is_seekable(file: InputFile, encoding: str | None = None) -> bool:
 
 
 def prefetching(pieces: Sequence[Piece], input_format: str = "") -> Iterator[Piece]:
-    """The pieces in turn, while what is read first of a bucket's next files is fetched."""
+    """Yields the pieces, while a bucket fetches the start or the footer of the next files."""
     if input_format == "path":  # Howdah reads none of their bytes.
         yield from pieces
         return

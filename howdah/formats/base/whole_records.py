@@ -36,7 +36,7 @@ _to_json = json_encoder(allow_nan=True, separators=(", ", ": "), default=_simpli
 
 
 class WholeRecordBudget:
-    """One map's share of a step's bytes. It depends on no other map, so a rerun lists the same."""
+    """One map's share of a step's bytes. It is fixed, so a rerun lists the same records."""
 
     def __init__(self, maps: int, bad_records: int) -> None:
         # In a job that succeeds, at most `bad_records` maps skip a record.

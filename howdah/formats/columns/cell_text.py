@@ -8,6 +8,8 @@ import json
 import re
 import uuid
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Any, Literal
 
 _BOOLEANS = {
@@ -21,7 +23,9 @@ MONTHS = (
 _MONTH_NUMBERS = {
     name: number for number, month in enumerate(MONTHS, 1) for name in (month, month[:3], month[:4])
 }
-_DATE = re.compile(r"(\d+|[a-z]+)[-/. ](\d+|[a-z]+),?[-/. ](\d+)(?:(?:T|,? +)(\d.*))?", re.I)
+_DATE = re.compile(
+    r"(\d{1,4}|[a-z]+)[-/. ](\d{1,4}|[a-z]+),?[-/. ](\d{1,4})(?:(?:T|,? +)(\d.*))?", re.I
+)
 _TIME = re.compile(r"(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)? *([ap]m)? *(z|utc|[-+][\d:]+)?", re.I)
 
 # The setting `decimal_mark`, or "found" if it is not set and a CSV file's first rows show a comma.
@@ -38,6 +42,7 @@ _SPACE = re.compile(r"[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\u2019]")
 _GROUPED_BY_SPACES = re.compile(rf"-?[1-9]\d{{0,2}}({_SPACE.pattern}\d{{3}})+([.,]\d+)?")
 _MARKED = re.compile(r"-?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _FRACTION = re.compile(r"-?\d*([.,])\d+([eE][-+]?\d+)?")
+_DECIMAL = re.compile(r"[-+]?[0-9.]+([eE][-+]?[0-9]+)?")
 _SWAPPED = str.maketrans(",.", ".,")
 _ADVICE = 'A comma or point may mark thousands or decimals: set `decimal_mark` to "," or "."'
 
@@ -54,7 +59,7 @@ def respell(value: Any, kind: str, mark: DecimalMark = None) -> Any:
         return text
     if not (text := text.strip()):
         return None
-    if kind in NUMBER_KINDS:  # A value that is a number already was not typed by anyone.
+    if kind in NUMBER_KINDS:  # `decimal_mark` applies to text, not to a stored number.
         return respell_number(
             text, mark if isinstance(value, str | bytes) else ".", kind == "int64"
         )
@@ -83,6 +88,8 @@ def _timestamp(text: str) -> str:
         raise ValueError(
             "Its day and month could be either way round: state its format, as in date(%d/%m/%Y)"
         )
+    if not (month.isdigit() or month.lower() in _MONTH_NUMBERS):
+        raise ValueError("Its month is neither a number nor an English name")
     date = datetime.date(int(year), _MONTH_NUMBERS.get(month.lower()) or int(month), int(day))
     return f"{date} {_time(clock)}" if clock else str(date)
 
@@ -139,7 +146,19 @@ def respell_number(text: str, mark: DecimalMark, is_integer: bool) -> str:
         text = text.replace(",", "")
     elif "," in text and mark in (".", ","):
         raise ValueError(f'It is not a number with the `decimal_mark` "{mark}"')
-    return re.sub(r"\.0*$", "", text) if is_integer else text
+    if not is_integer:
+        return text
+    whole = re.sub(r"\.0*$", "", text)
+    return "0" if whole in ("", "-") else whole  # SPSS writes zero as .00.
+
+
+def respell_decimal(text: str, precision: int, scale: int) -> str:
+    """With `scale` decimals and no exponent. Raises ValueError unless the number fits exactly."""
+    exact = Context(prec=precision, traps=[Inexact, InvalidOperation])
+    with suppress(Inexact, InvalidOperation):
+        if _DECIMAL.fullmatch(text):
+            return format(exact.quantize(Decimal(text, exact), Decimal(f"1e{-scale}")), "f")
+    raise ValueError("a number does not fit the decimal type")
 
 
 def _is_in_doubt(text: str, mark: DecimalMark, is_integer: bool) -> bool:

@@ -18,6 +18,7 @@ from howdah.formats.columns.cell_text import (
     NUMBER_KINDS,
     DecimalMark,
     respell,
+    respell_decimal,
 )
 from howdah.formats.columns.time_formats import TimeFormat
 from howdah.runtime.display import brief
@@ -50,7 +51,8 @@ class ColumnType(NamedTuple):
     is_declared: bool
     nulls: Sequence[str] = ()
     mark: DecimalMark = None
-    dictionary: Literal["dropped", "kept", "remembered"] = "dropped"  # If an array has one.
+    # What becomes of an array's dictionary. A "remembered" one is decoded, but `with_codes` has it.
+    dictionary: Literal["dropped", "kept", "remembered"] = "dropped"
     format: TimeFormat | None = None
 
     def cast(self, cells: list[Any] | Array) -> Array:
@@ -84,13 +86,13 @@ class ColumnType(NamedTuple):
 
     def fit(self, cells: list[Any] | Array) -> tuple[Array, Problems]:
         """The array holds null for each value that does not fit."""
-        pattern = (
-            _PLAIN.get(arrow_kind(self.type)) if self.is_declared and not self.format else None
-        )
+        # `replace_with_mask`, below, takes no dictionaries.
+        is_plain = self.is_declared and not (self.format or pa.types.is_dictionary(self.type))
+        pattern = _PLAIN.get(arrow_kind(self.type)) if is_plain else None
         if isinstance(cells, list) or not pattern or arrow_kind(cells.type) != "string":
             return self._fit_each(cells)
         texts = convert(cells, pa.string())
-        is_odd = pc.and_not_kleene(texts.is_valid(), pc.match_substring_regex(texts, pattern))
+        is_odd = _unmatched(texts, pattern)
         try:
             plain = self.cast(pc.if_else(is_odd, pa.nulls(len(texts), pa.string()), texts))
         except CONVERSION_ERRORS:
@@ -107,18 +109,19 @@ class ColumnType(NamedTuple):
             reason = f" Its format is {brief(self.format.text)}."
             return array, {row: self._explain(values[row], reason) for row in unfit}
         spelled, kind = list(values), arrow_kind(self.type)
+        padded_nulls = () if kind in ("string", "binary") else self.nulls  # Text keeps its spaces.
         respelled = self._replace(mark=None)
         reasons: dict[int, str] = {}
         for row, value in enumerate(values):
             if self.is_declared:
                 try:
-                    is_null = isinstance(value, str) and value.strip() in self.nulls
+                    is_null = isinstance(value, str) and value.strip() in padded_nulls
                     spelled[row] = None if is_null else respell(value, kind, self.mark)
                 except (ValueError, RecursionError) as error:
                     spelled[row], reason = None, str(error)
                     reasons[row] = f" {reason[:1].upper()}{reason[1:200]}."
             elif isinstance(value, str | int | float) and not fits(kind_of(type(value)), kind):
-                spelled[row], reasons[row] = None, ""  # This spares the search below.
+                spelled[row], reasons[row] = None, ""  # So `_cast_by_halves` need not find it.
 
         array = pa.concat_arrays(respelled._cast_by_halves(spelled, range(len(spelled)), reasons))
         return array, {row: self._explain(values[row], reason) for row, reason in reasons.items()}
@@ -180,6 +183,11 @@ def _is_encoding_of(type_: Any, value_type: Any) -> bool:
     return bool(pa.types.is_dictionary(type_) and type_.value_type == value_type)
 
 
+def _unmatched(texts: Array, pattern: str) -> Array:
+    """True for each text that does not match. False for a null."""
+    return pc.and_not_kleene(texts.is_valid(), pc.match_substring_regex(texts, pattern))
+
+
 def _with_nulls(array: Array, texts: Sequence[str]) -> Array:
     """Null in place of each string that is one of `texts`."""
     if not texts or arrow_kind(array.type) != "string":
@@ -200,11 +208,26 @@ def _with_decimal_points(texts: Array, mark: DecimalMark) -> Array:
     return pc.replace_substring(texts, ",", ".")
 
 
+def _safe_decimals(texts: Array, type_: Any) -> Array:
+    """Respells or refuses the long cells and exponents that Arrow's cast would wrap or round."""
+    most_digits = (type_.bit_width - 1) * 3 // 10
+    longest = pc.max(pc.binary_length(texts)).as_py() or 0
+    has_letters = np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9")
+    if longest + abs(type_.scale) <= most_digits and not has_letters:
+        return texts
+    precision, scale = type_.precision, type_.scale
+    is_odd = _unmatched(texts, rf"^-?\d{{0,{precision - scale}}}(\.\d{{0,{scale}}})?$")
+    odd = [respell_decimal(text, precision, scale) for text in texts.filter(is_odd).to_pylist()]
+    return pc.replace_with_mask(texts, is_odd, to_array(odd, pa.string())) if odd else texts
+
+
 def _parse(texts: Array, type_: Any) -> Array:
     if arrow_kind(type_) in ("date", "timestamp") and pc.starts_with(texts, "0000").true_count:
         raise ValueError("Python has no year 0")
     if pa.types.is_integer(type_) and any(pc.starts_with(texts, x).true_count for x in _HEX_MARKS):
         raise ValueError("Arrow reads hexadecimal, and makes -1 of 0xFF")
+    if pa.types.is_decimal(type_):
+        texts = _safe_decimals(texts, type_)
     if pa.types.is_time(type_):  # Arrow parses a time only as part of a timestamp.
         stamps = join_rows(b"1970-01-01 ", texts.cast(pa.binary())).cast(pa.string())
         return stamps.cast(pa.timestamp(type_.unit)).cast(type_)

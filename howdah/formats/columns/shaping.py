@@ -65,7 +65,6 @@ class FileColumns:
             name: None for name in reading.optional if name not in self.folder_values
         }
         self._file = file
-        self._has_key: dict[str, bool] = {}
 
     def records(self, block: Records) -> Records:
         self._arrange(block)
@@ -157,12 +156,10 @@ class FileColumns:
 
     def _is_elsewhere(self, name: str) -> bool:
         """A row of JSON may leave out a key, so the file lacks the key only if all its rows do."""
-        if name not in self._has_key:
-            self._has_key[name] = self._is_json and jsonl.has_key(self._file, self._reading, name)
-        return self._has_key[name]
+        return self._is_json and jsonl.has_key(self._file, self._reading, name)
 
     def _has_known_columns(self, names: list[str]) -> bool:
-        """Otherwise some rows may be bad records, which is decided for them as records."""
+        """False for an extra or a missing column. The record path then finds the bad rows."""
         if self.request.columns is None:
             return self._types.keys() >= set(names)
         absent = self._types.keys() - names - self._defaults.keys()
@@ -228,7 +225,7 @@ class FileColumns:
         )
 
     def _folder_value(self, key: str, text: str | None, type_name: str) -> Any:
-        """Text that does not fit `types` is left for each of the file's rows to be refused."""
+        """Text that does not fit `types` stays text, which makes each row a bad record later."""
         value: Any = text
         if text is not None and type_name != "string":
             is_declared = key in (self._reading.types or ())
@@ -255,7 +252,7 @@ class FileColumns:
 def _schema_for(
     schema: bytes, columns: tuple[str, ...] | None, is_json: bool, one_schema: bool
 ) -> Mapping[str, Any]:
-    """The types of those columns, or of all."""
+    """The types of `columns`, or of every column if that is None."""
     import pyarrow as pa
 
     from howdah.schema.types import load_types, map_leaves

@@ -48,7 +48,7 @@ class Header(NamedTuple):
     doubts_quotes: bool = False  # Whether a pair of quotes that joins lines may be an accident.
     labelled: bool = False  # Whether the first rows all have a first cell.
     may_repeat: bool = False  # Whether a row that is the header again is passed over.
-    has_decimal_commas: bool = False  # Whether the first rows show them, in a column of numbers.
+    has_decimal_commas: bool = False  # Whether a column of numbers has them in the first rows.
 
 
 class _Sample(NamedTuple):
@@ -57,7 +57,7 @@ class _Sample(NamedTuple):
     source: Source
     raw: list[bytes]
     offset: int
-    line: int  # How many come before.
+    line: int  # How many lines come before the sample.
 
     def place(self, index: int = 0) -> str:
         return f"at line {self.line + index + 1} ({excerpt(self.raw[index].rstrip()[:200])})"
@@ -84,14 +84,14 @@ def read_header(source: Source, reading: ReadOptions) -> Header | None:
     line = reading.skip_rows or 0
     offset = find_first_record(source, reading.encoding, line)
     delimiter = reading.delimiter or ("," if written else None)
-    padding = f" {_DELIMITERS}{delimiter or ''}" + ('"' if _has_header(reading) else "")
+    padding = f" {_DELIMITERS}" + ('"' if _has_header(reading) else "")
     while lines := _read_sample(source, offset):
         for index, raw in enumerate(lines):
             text = raw.decode(encoding, "replace").rstrip("\r\n")
             bare = text.strip('"')
             if not written and bare.lower().startswith("sep=") and len(bare) == 5:  # Excel's.
                 delimiter = delimiter or bare[4]
-            elif written or text.strip(padding):
+            elif written or text.strip(padding + (delimiter or "")):
                 sample = _Sample(source, lines[index:], offset, line)
                 header = _parse(
                     sample, reading, _choose_dialect(sample, reading, delimiter), written
@@ -131,7 +131,7 @@ def _read_sample(source: Source, offset: int) -> list[bytes]:
     limit = offset + _SAMPLE_BYTES + MAX_RECORD_BYTES
     stop = next_record(source, offset + _SAMPLE_BYTES, limit)
     if stop == limit:
-        raise record_too_large(source, "its start", "Check that it has line ends.")
+        raise record_too_large(source, "its start")
     return source.read(offset, stop - offset).splitlines(keepends=True)
 
 
@@ -202,7 +202,7 @@ def _examine(sample: _Sample, reading: ReadOptions, header: Header) -> Header:
     if reading.skip_last_rows is None and short and ends_in_sums(rows):
         raise refusal_of_totals(sample.source, sample.place(max(body)))
     # In a file of commas or semicolons, two quoted fields show that its writer meant the quotes.
-    opening = re.compile(rb'(?:^|%s)"' % dialect.delimiter.encode(), re.MULTILINE)
+    opening = re.compile(rb'(?:^|%s)"' % re.escape(dialect.delimiter.encode()), re.MULTILINE)
     quoted = b"".join(line for line in sample.raw if b'"' in line)
     in_use = dialect.delimiter in ",;" and any(islice(opening.finditer(quoted), 1, 2))
     return header._replace(

@@ -22,6 +22,7 @@ from howdah.graph.plan import InputFile, Piece
 from howdah.graph.protocol import BadRecord
 from howdah.graph.stage import ReadOptions
 from howdah.runtime import terms
+from howdah.runtime.units import counted
 from howdah.schema.kinds import row_maker
 
 _SCAN_BYTES = 128 << 10
@@ -118,7 +119,7 @@ def _read_blocks(
     block_bytes: int,
     parse_table: RowParser | None = None,
 ) -> Iterator[Located | None]:
-    """A share of a compressed file ends in None, and the file's later blocks follow."""
+    """The piece's blocks. For a share of a compressed file, None and the later blocks follow."""
     encoding, extent = header.dialect.encoding, extent_to_read(piece)
     origin = Origin(piece.file, None if extent.start else header.lines, extent.start)
     # Searching a block for the longest name is far quicker than comparing each row.
@@ -220,7 +221,7 @@ def _is_record(row: list[str], raw: str, header: Header) -> bool:
     if fits:
         return True
     raise _Ragged(
-        f"it has {len(row)} field{'s' if len(row) > 1 else ''}, but {header.origin} {named} "
+        f"it has {counted(len(row), 'field')}, but {header.origin} {named} "
         f"(the `delimiter` is {header.dialect.delimiter!r}). {TITLE_ADVICE} "
         "For notes below the table, set `skip_last_rows`."
     )
@@ -231,6 +232,8 @@ def _joins_rows(lines: Sequence[str], header: Header) -> bool:
 
 
 def _parse_each(source: Source, block: Records, data: bytes, header: Header) -> int:
+    """Like `_parse_sound`, but a row at a time, so that each faulty row becomes a bad record."""
+
     def refusal(problem: str) -> DataError:
         number = block.origin.position(block.first_line + start, "").line
         return source.error(f"has a quote in the row at line {number} that {problem}")
@@ -304,4 +307,4 @@ def _drop_headers(source: Source, block: CsvRecords, header: Header, reading: Re
 
 
 class _Ragged(csv.Error):
-    pass
+    """A row has too many or too few fields."""

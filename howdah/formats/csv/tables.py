@@ -5,6 +5,7 @@ plainly sound. Any other chunk is left to the record reader.
 """
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -24,6 +25,7 @@ from howdah.graph.stage import ReadOptions
 from howdah.schema.arrays import Numbers, from_bytes
 
 _QUOTE, _LF, _CR, _SPACE, _TILDE = b'"\n\r ~'
+_LIKE_A_NUMBER = re.compile(r"[-+]?(\.?\d|nan|inf)", re.IGNORECASE)
 
 
 def read(
@@ -101,7 +103,8 @@ def _read_table(
             ),
         )
 
-    if numbers and not _may_hold_hex(data, header.dialect.delimiter):
+    delimiter = header.dialect.delimiter
+    if numbers and not (_may_hold_hex(data, delimiter) or _may_pad_null(data, delimiter, nulls)):
         with suppress(pa.ArrowInvalid):
             return read_as(numbers)
     return read_as({})
@@ -116,6 +119,13 @@ def _may_hold_hex(data: bytes, delimiter: str) -> bool:
         if ((before <= _QUOTE) | (before == ord(delimiter))).any():
             return True
     return False
+
+
+def _may_pad_null(data: bytes, delimiter: str, nulls: tuple[str, ...]) -> bool:
+    """Whether a `null` such as -999 has a space beside it. Arrow would read it as a number."""
+    numbers = [text.encode() for text in nulls if _LIKE_A_NUMBER.match(text)]
+    spaces = {b" ", b"\t"} - {delimiter.encode()}
+    return any(s in data and (s + n in data or n + s in data) for n in numbers for s in spaces)
 
 
 def _find_rows(data: bytes, header: Header, table: Any) -> tuple[Numbers, int, int]:

@@ -8,6 +8,8 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date, time
+from decimal import Decimal
 from itertools import starmap
 from typing import Any
 
@@ -16,7 +18,7 @@ import msgspec
 from howdah.formats.base.chunks import read_chunks, whole_file
 from howdah.formats.base.compression import CODECS, Sink, describe_part
 from howdah.formats.base.provenance import find_output
-from howdah.formats.base.results import BATCH_BYTES, PartWriter, to_text
+from howdah.formats.base.results import BATCH_BYTES, PartWriter, simplify, to_text
 from howdah.formats.base.rows import TableWriter
 from howdah.formats.csv.dialect import needs_escape, unescape
 from howdah.graph.plan import InputFile
@@ -25,11 +27,12 @@ from howdah.graph.stage import WriteOptions
 from howdah.schema.kinds import CONVERSION_ERRORS, has_surrogate
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]|\A\Z|\A\ufeff')
-# In a column's cells, each after a line end: any that could need quotes or escaping for its start.
+# Finds a cell whose start may need quotes or escaping, among cells that each follow a line end.
 _SUSPECT_START = re.compile(r"\n'*+[-+=@\s\ufeff]")
 _SUSPECT = re.compile(r"""\A(?:[-+=@'\s\ufeff]|\Z)|[",\r\n]""")
 
 _LITERALS = frozenset({int, float, bool, type(None)})
+_NEVER_QUOTED = (int, float, Decimal, date, time)
 _CELL = re.compile(rb'("[^"]*+(?:""[^"]*+)*+"|[^,\n]*+)([,\n])')
 
 
@@ -56,7 +59,7 @@ class CsvFormatter(TableWriter):
         return cells
 
     def _format_texts(self, column: Sequence[str], unbroken: str) -> Sequence[str]:
-        """Looks at cells one by one only for what the column as a whole is known to hold."""
+        """Searches the whole column first, so that most columns need no check of each cell."""
         if "" in column or "\r" in unbroken or _SUSPECT_START.search("\n".join(["", *column])):
             return [self._format_text(cell) if _SUSPECT.search(cell) else cell for cell in column]
         if '"' in unbroken or "," in unbroken or "\n" in unbroken:
@@ -70,13 +73,16 @@ class CsvFormatter(TableWriter):
             return msgspec.json.encode(value).decode()
         if value is None:
             return ""
+        if isinstance(value, str | bytes):
+            return self._format_text(to_text(value))
+        if isinstance(value, _NEVER_QUOTED):
+            return to_text(value)
         if isinstance(value, tuple | list | dict):
             raise TypeError(
                 "a cell cannot hold a tuple, list or dict. Yield a dict with a column for each "
                 "item, name them in `columns`, or use jsonl or parquet"
             )
-        text = to_text(value)
-        return self._format_text(text) if isinstance(value, str | bytes) else text
+        return self._format_cell(simplify(value))  # An Enum's value may need quotes, for one.
 
     def _format_text(self, text: str) -> str:
         if has_surrogate(text):

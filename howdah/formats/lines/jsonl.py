@@ -1,5 +1,6 @@
 """JSON Lines: one value on each line."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +30,12 @@ def parse_lines(block: Records) -> Records:
 
 def has_key(file: InputFile, reading: ReadOptions, key: str) -> bool:
     """Whether any row of the file has the key. Parses only the lines that may spell it."""
+    return _has_key(file, reading.encoding, reading.skip_rows, key)
+
+
+@functools.lru_cache(maxsize=4096)  # Each block that lacks the key asks, and a search is a pass.
+def _has_key(file: InputFile, encoding: str, skip_rows: int | None, key: str) -> bool:
+    reading = ReadOptions(encoding=encoding, skip_rows=skip_rows)
     plain = json.dumps(key, ensure_ascii=False)
     for block in read_text(Piece(file, 0, file.size), reading, _SEARCH_BYTES):
         block.records = [line for line in block.records if plain in line or "\\" in line]

@@ -29,11 +29,12 @@ def cut_bytes(file: InputFile, reading: ReadOptions, places: Sequence[int]) -> l
 
 
 def read_text(piece: Piece, reading: ReadOptions, block_bytes: int) -> Iterator[Records]:
-    return _read_records(piece, reading.encoding, reading.skip_rows or 0, block_bytes)
+    blocks = read_lines(piece, reading.encoding, reading.skip_rows or 0, block_bytes)
+    return cast(Iterator[Records], blocks)
 
 
 def read_bytes(piece: Piece, reading: ReadOptions, block_bytes: int) -> Iterator[Records]:
-    return _read_records(piece, None, reading.skip_rows or 0, block_bytes)
+    return cast(Iterator[Records], read_lines(piece, None, reading.skip_rows or 0, block_bytes))
 
 
 def find_first_record(source: Source, encoding: str | None, skip_rows: int) -> int:
@@ -44,7 +45,7 @@ def find_first_record(source: Source, encoding: str | None, skip_rows: int) -> i
     if encoding and head.startswith(codecs.BOM_UTF8):
         start = len(codecs.BOM_UTF8)
         if codecs.lookup(encoding_of_chunks(encoding)).name not in ("utf-8", "ascii"):
-            raise source.not_in(encoding)
+            raise source.unexpected_bom(encoding)
     return skip_lines(source, skip_rows) if skip_rows else start
 
 
@@ -62,12 +63,6 @@ def explain_undecodable(error: UnicodeDecodeError, encoding: str) -> str:
     )
 
 
-def _read_records(
-    piece: Piece, encoding: str | None, skip_rows: int, block_bytes: int
-) -> Iterator[Records]:
-    return cast(Iterator[Records], read_lines(piece, encoding, skip_rows, block_bytes))
-
-
 def read_lines(
     piece: Piece,
     encoding: str | None,
@@ -75,7 +70,7 @@ def read_lines(
     block_bytes: int,
     parse_chunk: ChunkParser | None = None,
 ) -> Iterator[Located]:
-    """What `parse_chunk` makes of each chunk that it takes, and a list of lines for any other."""
+    """A block for each chunk: what `parse_chunk` returns or, if it declines, a list of lines."""
     with open_source(piece.file, encoding) as source:
         first_record = find_first_record(source, encoding, skip_rows)
         encoding = encoding and encoding_of_chunks(encoding)

@@ -43,7 +43,7 @@ def read_key_value(piece: Piece, reading: ReadOptions, block_bytes: int) -> Iter
 def _read(
     piece: Piece, reading: ReadOptions, block_bytes: int, parse: Callable[[Numbers], list[Any]]
 ) -> Iterator[Records]:
-    """A block that `parse` has taken has `texts`. Any other holds lines."""
+    """A block with `texts` holds the records that `parse` made. One without holds plain lines."""
 
     def parse_chunk(data: bytes, encoding: str) -> tuple[list[Any], None, int]:
         if codecs.lookup(encoding).name != "utf-8" or b"\r" in data or data[-1] != _NEWLINE:

@@ -105,7 +105,7 @@ def _parse_json(
 
 
 def _is_in_every_row(name: str, column: Array, data: bytes, is_declared: bool) -> bool:
-    """False if it is in none. Raises ValueError if the column may not be just what the rows have.
+    """False if no row has the key. Raises ValueError if the column may differ from the rows.
 
     Arrow gives null for a missing key, and a float for an integer among floats.
     """

@@ -55,9 +55,8 @@ class TextWriter(PartWriter):
                 except CONVERSION_ERRORS as error:
                     raise cannot_hold(result, "text", error) from None
             lines.append(line)
-            if (
-                len(line) > 256 and (room := room - len(line)) < 0
-            ):  # Short lines are bounded by count.
+            # Only long lines use up room, since `_BATCH_LINES` bounds the short ones.
+            if len(line) > 256 and (room := room - len(line)) < 0:
                 break
         return bool(lines)
 
