@@ -1,4 +1,4 @@
-"""Columns on their way through the shuffle, and the keys that they make.
+"""Columns on their way through the shuffle.
 
 A column is an Arrow array. It is a list where no Arrow type would give its values back exactly.
 """
@@ -8,19 +8,16 @@ from datetime import date, datetime
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from howdah.graph.errors import DataError
 from howdah.runtime.display import brief
 from howdah.schema import values as codec
 from howdah.schema.arrays import (
-    KEY,
     Array,
     Batch,
     Numbers,
     Table,
-    batch_of,
     kernel,
     take,
     true_rows,
@@ -29,15 +26,12 @@ from howdah.schema.arrays import (
 from howdah.schema.casts import convert
 from howdah.schema.codes import with_codes
 from howdah.schema.from_arrow import to_python
-from howdah.schema.keys import GroupedNaN, column_sort_keys, row_sort_keys, sort_keys
 from howdah.schema.kinds import CONVERSION_ERRORS
 from howdah.schema.to_arrow import column_of, to_array
 from howdah.schema.types import arrow_kind, map_leaves, merge_types
-from howdah.shuffle.order import Order, is_integer_key, key_role, order_of_batch
 
 Column: TypeAlias = Any  # An Array, or a list.
 
-_NAN = GroupedNaN("nan")
 _VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
@@ -96,54 +90,6 @@ def no_column(name: str, setting: str, names: Sequence[Any]) -> DataError:
         f"`{setting}` names the column {brief(name)}, but a row has only {brief(list(names))}. "
         "Correct the name, or give every row that column, with None where it has no value."
     )
-
-
-def grouped(value: Any) -> Any:
-    """A column's value as a key."""
-    return _NAN if isinstance(value, float | np.floating) and value != value else value
-
-
-def keys_of(columns: Sequence[Column], count: int) -> list[Any]:
-    """What `reduce_batch` and a partitioner get: the value, or a tuple for several columns."""
-    if len(columns) == 1:
-        return values_of(columns[0])
-    return list(zip(*map(values_of, columns), strict=True)) if columns else [()] * count
-
-
-def sort_keys_of(columns: Sequence[Column], count: int) -> Array:
-    """The same bytes as for `keys_of`, so equal keys meet whatever their columns' types."""
-    if not columns:
-        return take(sort_keys([()]), np.zeros(count, np.int32))
-    return row_sort_keys(list(map(field_sort_keys, columns)))
-
-
-def field_sort_keys(column: Column, takes_lists: bool = False) -> Array:
-    keys = None if isinstance(column, list) else column_sort_keys(column)
-    if keys is None:
-        values = values_of(column)
-        is_plain = codec.only_type(values) in (str, int)
-        keys = sort_keys(values if is_plain else list(map(grouped, values)), takes_lists)
-    return keys
-
-
-def key_columns(
-    columns: Sequence[Column], count: int, descending: Sequence[bool] = ()
-) -> dict[str, Array]:
-    """What a batch needs in order to be sorted by those columns."""
-    columns = [column_of(each) if isinstance(each, list) else plain_array(each) for each in columns]
-    if not columns:
-        return {KEY: sort_keys_of(columns, count)}
-    if any(isinstance(each, list) or not is_integer_key(each) for each in columns):
-        return {
-            KEY: row_sort_keys([field_sort_keys(c, takes_lists=True) for c in columns], descending)
-        }
-    roles = (key_role(n, bool(descending and descending[n])) for n in range(len(columns)))
-    return {f"{role}/{each.type}": each for role, each in zip(roles, columns, strict=True)}
-
-
-def order_of(columns: Sequence[Column]) -> Order:
-    """Stable. There must be at least one row."""
-    return order_of_batch(batch_of(key_columns(columns, len(columns[0]))))
 
 
 def pack(role: str, column: Column) -> dict[str, Array]:

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from howdah.operators.columns import Column, field_sort_keys, grouped, plain_array, values_of
+from howdah.operators.column_keys import field_sort_keys, grouped
+from howdah.operators.columns import Column, plain_array, values_of
 from howdah.schema.arrays import Array, Table, take, whole_column
 from howdah.schema.keys import sort_key, sort_keys, tuple_sort_keys
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from howdah.operators.columns import Column, concat, pick, plain_array, sort_keys_of
+from howdah.operators.column_keys import sort_keys_of
+from howdah.operators.columns import Column, concat, pick, plain_array
 from howdah.schema.arrays import Array, Numbers, from_numpy, kernel, take, to_numpy
 from howdah.schema.casts import masked, valid_rows
 from howdah.schema.keys import is_plain_text

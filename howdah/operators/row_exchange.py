@@ -7,7 +7,8 @@ import numpy as np
 
 from howdah.graph.errors import DataError
 from howdah.operators.blocks import Block, Settled, records_in, settled
-from howdah.operators.columns import Column, grouped, values_of
+from howdah.operators.column_keys import grouped
+from howdah.operators.columns import Column, values_of
 from howdah.operators.exchange import Exchanger
 from howdah.operators.partitioning import Partitioner
 from howdah.operators.tables.cells import Cells, point_at

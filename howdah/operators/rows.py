@@ -7,7 +7,8 @@ from typing import Any
 
 from howdah.graph.errors import DataError
 from howdah.graph.stage import WriteOptions
-from howdah.operators.columns import grouped, no_column
+from howdah.operators.column_keys import grouped
+from howdah.operators.columns import no_column
 from howdah.runtime.display import brief
 from howdah.schema.frames import contents_of, is_table, is_table_type
 from howdah.schema.shapes import Shaper

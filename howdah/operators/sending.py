@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from howdah.operators.columns import Column, keys_of, pack, plain_array, sort_keys_of
+from howdah.operators.column_keys import keys_of, sort_keys_of
+from howdah.operators.columns import Column, pack, plain_array
 from howdah.operators.partitioning import Partitioner
 from howdah.schema.arrays import KEY, Array, Numbers, batch_of
 from howdah.shuffle.mapfile import MapFileWriter

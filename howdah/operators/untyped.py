@@ -13,6 +13,7 @@ from howdah.graph.stage import Stage
 from howdah.operators.columns import Column, plain_array
 from howdah.runtime import terms
 from howdah.runtime.display import brief
+from howdah.schema.arrays import Array
 from howdah.schema.to_arrow import column_of
 from howdah.schema.types import arrow_kind, load_types
 
@@ -37,14 +38,14 @@ def with_untyped_columns(
 
 
 def refuse_misordered(name: str, column: Column) -> None:
-    """Words, dates and codes of one length are in their right order as text, and pass."""
+    """Words and dates pass. Numerals never do, since another map may have longer ones."""
     column = column_of(column) if isinstance(column, list) else plain_array(column)
     if isinstance(column, list) or arrow_kind(column.type) != "string":
         return
-    import pyarrow.compute as pc
-
-    lengths = pc.utf8_length(numerals := column.filter(pc.match_substring_regex(column, _NUMERAL)))
-    if 2 * len(numerals) > len(column) - column.null_count and len(lengths.unique()) > 1:
+    if not len(numerals := _numerals_in(text := column.drop_null())):
+        return
+    # Many cells may be "NA" or empty, so the different values are counted as well.
+    if 2 * len(numerals) >= len(text) or 2 * len(numerals.unique()) >= len(text.unique()):
         raise _refusal(f"Rows cannot be put in order by {_as_text(name)}", [name])
 
 
@@ -52,15 +53,18 @@ def refuse_untyped(plan: StagePlan, name: str, column: Column, is_pair: bool) ->
     """A function may have moved a column under another name. Then only numerals are refused."""
     if isinstance(column, list) or arrow_kind(column.type) != "string":
         return
-    import pyarrow.compute as pc  # It is slow to import, and few aggregates get this far.
-
     subject = "`aggregate` cannot compute with"
     if name in plan.untyped_columns and not is_pair:
         raise _refusal(f"{subject} {_as_text(name)}", [name])
-    text = plain_array(column)
-    if len(numerals := text.filter(pc.match_substring_regex(text, _NUMERAL))):
+    if len(numerals := _numerals_in(plain_array(column))):
         what = f"the text {brief(numerals[0].as_py())}, which may come from a CSV column"
         raise _refusal(f"{subject} {what}", plan.untyped_columns)
+
+
+def _numerals_in(text: Array) -> Array:
+    import pyarrow.compute as pc  # It is slow to import, and few jobs get this far.
+
+    return text.filter(pc.match_substring_regex(text, _NUMERAL))
 
 
 def _as_text(name: str) -> str:

@@ -400,8 +400,13 @@ def row_sort_keys(fields: Sequence[Array], descending: Sequence[bool] = ()) -> A
     return fields[0] if len(fields) == 1 else tuple_sort_keys(fields)
 
 
+def reversed_key(key: Any) -> bytes:
+    """Sorts in the opposite order. It has a tag and an end, so that no key starts another."""
+    return _TUPLE + (ordering_key(key) + _END).translate(_INVERTED)
+
+
 def reversed_keys(keys: Array) -> Array:
-    """In the opposite order. Each has a tag and an end, so that none is the start of another."""
+    """`reversed_key` for a column of sort keys."""
     offsets, data = offsets_and_data(join_rows(bytes([255 - _TUPLE[0]]), keys, _END))
     return from_offsets(offsets, np.invert(data), pa.binary())
 

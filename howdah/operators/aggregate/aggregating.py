@@ -6,7 +6,8 @@ from typing import Any
 from howdah.graph.operators import Aggregate
 from howdah.operators.aggregate.totals import PartialAggregator, final_results
 from howdah.operators.blocks import Block, Stream, counted, nowhere
-from howdah.operators.columns import array_in, grouped, no_column
+from howdah.operators.column_keys import grouped
+from howdah.operators.columns import array_in, no_column
 from howdah.operators.exchange import Exchanger
 from howdah.operators.partitioning import Partitioner
 from howdah.operators.rows import RowKeys, cells_getter, stretches

@@ -19,17 +19,8 @@ import pyarrow as pa
 from howdah.graph.errors import DataError
 from howdah.graph.operators import Measure
 from howdah.operators.aggregate.accumulators import not_a_number
-from howdah.operators.columns import (
-    Column,
-    concat,
-    key_columns,
-    order_of,
-    pack,
-    pick,
-    plain_array,
-    unpack,
-    values_of,
-)
+from howdah.operators.column_keys import key_columns, order_of
+from howdah.operators.columns import Column, concat, pack, pick, plain_array, unpack, values_of
 from howdah.schema import values as codec
 from howdah.schema.arrays import Numbers, batch_of, cast, from_numpy, to_numpy, true_rows
 from howdah.schema.casts import masked, unpack_lists

@@ -12,6 +12,7 @@ import pyarrow as pa
 from howdah.graph.operators import Aggregate, Measure
 from howdah.operators.aggregate.accumulators import Count, Fold, Moments, deviations, grown
 from howdah.operators.aggregate.holistic import Summary, Values
+from howdah.operators.backoff import Backoff
 from howdah.operators.columns import (
     Column,
     concat,
@@ -45,7 +46,6 @@ _SENT_ROWS = 1 << 15
 _TRIAL_ROWS, _NEARLY_ALL = 1 << 18, 0.99
 _FULL_AND_UNSHRUNK = 0.8  # The same, once memory is full.
 _ROOM_PER_HASHED_KEY = 80  # With more keys than this allows, the hash tables are too crowded.
-_PAUSE = 16  # It is tried again after this many times the rows that it took.
 
 
 class _Total(NamedTuple):
@@ -109,7 +109,7 @@ class PartialAggregator:
         self._numbering = Numbering(most_numbers, self._room // 2)
         self._accumulators = _Accumulators(self._totals)
         self._rows = 0  # In the accumulators.
-        self._paused_for = 0
+        self._backoff = Backoff()
 
     def add_pairs(self, pairs: Pairs) -> None:
         keys, values = pairs.keys, None
@@ -124,8 +124,7 @@ class PartialAggregator:
             refuse_untyped(self._attempt.plan, name, values[name], self._takes_pairs)
         columns = [None if each.column is None else values[each.column] for each in self._totals]
         self._attempt.counters["COMBINE_INPUT_RECORDS"] += count
-        if self._paused_for > 0:
-            self._paused_for -= count
+        if self._backoff.skips(count):
             alone, numbers = _Accumulators(self._totals), np.arange(count)
             alone.add(numbers, count, columns)
             self._send(keys, alone.columns(numbers), count)
@@ -139,10 +138,10 @@ class PartialAggregator:
         is_full |= numbering.is_hashed and numbering.size > self._room // _ROOM_PER_HASHED_KEY
         share = numbering.size / self._rows if numbering.is_hashed else 0
         if share > (_FULL_AND_UNSHRUNK if is_full else _NEARLY_ALL) and self._rows >= _TRIAL_ROWS:
-            self._paused_for = _PAUSE * self._rows
+            self._backoff.pause(self._rows)
         # One key's values are one row of the shuffle, so they must not grow as large as totals may.
         has_many_values = self._accumulators.values_weight > self._attempt.budget.values_bytes
-        if is_full or has_many_values or self._paused_for > 0:
+        if is_full or has_many_values or self._backoff.is_paused:
             self.flush()
 
     def flush(self) -> None:

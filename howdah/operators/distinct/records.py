@@ -6,6 +6,7 @@ from typing import Any
 
 from howdah.formats.base.blocks import Records, TableBlock
 from howdah.graph.operators import Distinct, Group
+from howdah.operators.backoff import Backoff
 from howdah.operators.blocks import Block, by_form, records_in
 from howdah.operators.carrying import block_in, origin_named, payload_of
 from howdah.operators.contents import PLAIN, contents_key, row_keys
@@ -20,7 +21,7 @@ from howdah.shuffle.order import Chunk
 from howdah.shuffle.pairs import decode_keys, key_columns
 from howdah.worker.context import TaskContext
 
-_TRIAL_ROWS, _NEARLY_ALL, _PAUSE = 1 << 16, 0.9, 16
+_TRIAL_ROWS, _NEARLY_ALL = 1 << 16, 0.9
 
 
 class Deduplicating(Grouping):
@@ -28,8 +29,7 @@ class Deduplicating(Grouping):
 
     def __init__(self, op: Distinct, attempt: TaskContext, producer: str) -> None:
         super().__init__(Group(), attempt, producer)
-        self._seen = Dictionary()
-        self._rows_seen = self._paused_for = 0
+        self._seen, self._rows_seen, self._backoff = Dictionary(), 0, Backoff()
 
     def pairs(self, results: Iterator[Any]) -> Iterator[Any]:
         """A record that is its own key is not sent twice."""
@@ -48,14 +48,13 @@ class Deduplicating(Grouping):
         )
 
     def _unseen(self, batch: Batch) -> Batch:
-        if self._paused_for > 0:
-            self._paused_for -= len(batch)
+        if self._backoff.skips(len(batch)):
             return batch
         _, new = self._seen.number(batch[KEY], plain=False)
         self._rows_seen += len(batch)
         if self._rows_seen >= _TRIAL_ROWS and self._seen.size > _NEARLY_ALL * self._rows_seen:
-            self._paused_for = _PAUSE * self._rows_seen
-        if self._paused_for > 0 or self._seen.weight > self._attempt.budget.combine_bytes:
+            self._backoff.pause(self._rows_seen)
+        if self._backoff.is_paused or self._seen.weight > self._attempt.budget.combine_bytes:
             self._seen, self._rows_seen = Dictionary(), 0
         return take(batch, new)
 

@@ -1,13 +1,15 @@
 """`distinct(on=)`: one row for each key. Only the keys are sorted, and the rest is compared."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from howdah.graph.operators import Distinct
+from howdah.operators.backoff import Backoff
 from howdah.operators.blocks import Block, Settled
 from howdah.operators.carrying import block_in, origin_named, payload_of
-from howdah.operators.columns import Column, key_columns
+from howdah.operators.column_keys import key_columns
+from howdah.operators.columns import Column
 from howdah.operators.partitioning import Partitioner
 from howdah.operators.row_exchange import RowExchanger, send_batch
 from howdah.schema.arrays import Batch, Numbers, batch_of, take
@@ -16,18 +18,17 @@ from howdah.shuffle.mapfile import MapFileWriter
 from howdah.shuffle.order import RANK, Chunk, order_of_batch, ordinals
 from howdah.worker.context import TaskContext
 
-_PAUSE = 16  # For so many batches, after one that hardly shrank.
 _FEWEST_ROWS = 2048  # To thin fewer would cost more than it could save.
 
 
 class RowChoosing(RowExchanger):
     def __init__(self, op: Distinct, attempt: TaskContext, producer: str) -> None:
         super().__init__([*(op.on or ()), *op.order_by], op.site, attempt, producer)
-        self._op, self._width = op, len(op.on or ())
+        self._op, self._width, self._backoff = op, len(op.on or ()), Backoff()
 
     def send(self, blocks: Iterable[Block], file: MapFileWriter) -> int:
         partitioner = Partitioner(self._attempt)
-        for batch in map(_Thinning(self._thinned), self._keyed(blocks, self._batch)):
+        for batch in map(self._thinned, self._keyed(blocks, self._batch)):
             send_batch(self._attempt, file, partitioner, batch)
         return self._count
 
@@ -38,8 +39,14 @@ class RowChoosing(RowExchanger):
         return batch_of(key_columns(keys, block.count) | named | payload_of(block))
 
     def _thinned(self, batch: Batch) -> Batch:
+        """Drops the batch's duplicates, for as long as that pays."""
+        if len(batch) < _FEWEST_ROWS or self._backoff.skips(len(batch)):
+            return batch
         rows, group_starts = order_of_batch(batch)
-        return take(batch, self._chosen(batch, rows, group_starts.nonzero()[0]))
+        chosen = self._chosen(batch, rows, group_starts.nonzero()[0])
+        if 2 * len(chosen) > len(batch):
+            self._backoff.pause(len(batch))
+        return take(batch, chosen)
 
     def _chosen(self, batch: Batch, rows: Numbers, starts: Numbers) -> Numbers:
         """One of each group's `rows`, which are in input order."""
@@ -84,20 +91,3 @@ def _ranks(batch: Batch, rows: Numbers) -> Numbers:
     return ordinals(
         batch_of({n.removeprefix(RANK): c for n, c in zip(names, columns, strict=True)})
     )
-
-
-class _Thinning:
-    """Drops a map's duplicates for as long as that pays."""
-
-    def __init__(self, thin: Callable[[Batch], Batch]) -> None:
-        self._thin, self._paused_for = thin, 0
-
-    def __call__(self, batch: Batch) -> Batch:
-        if len(batch) < _FEWEST_ROWS:
-            return batch
-        if self._paused_for:
-            self._paused_for -= 1
-            return batch
-        thinned = self._thin(batch)
-        self._paused_for = _PAUSE if 2 * len(thinned) > len(batch) else 0
-        return thinned

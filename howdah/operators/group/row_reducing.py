@@ -10,14 +10,8 @@ from howdah.graph.operators import Group
 from howdah.operators.blocks import Block, Settled
 from howdah.operators.calls.returns import yielding
 from howdah.operators.carrying import block_in, origin_named, payload_of, records_of
-from howdah.operators.columns import (
-    Column,
-    array_in,
-    field_sort_keys,
-    key_columns,
-    plain_array,
-    sort_keys_of,
-)
+from howdah.operators.column_keys import field_sort_keys, key_columns, sort_keys_of
+from howdah.operators.columns import Column, array_in, plain_array
 from howdah.operators.group.grouping import HEAVY_KEYS, call_on_groups, report_groups
 from howdah.operators.partitioning import Partitioner
 from howdah.operators.row_exchange import RowExchanger, send_batch

@@ -11,11 +11,8 @@ from howdah.graph.errors import DataError
 from howdah.graph.operators import BatchFormat
 from howdah.operators.calls.batch_results import TypeGuard, results_of, tables_of
 from howdah.operators.calls.returns import Yielding
-from howdah.operators.columns import (
-    keys_of,
-    order_of,
-    pick,
-)
+from howdah.operators.column_keys import keys_of, order_of
+from howdah.operators.columns import pick
 from howdah.operators.group.grouped_rows import RunReader, frozen_row
 from howdah.operators.rows import stretches
 from howdah.operators.tables.cells import Cells

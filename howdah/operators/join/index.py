@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from howdah.operators.columns import Column, plain_array, sort_keys_of
+from howdah.operators.column_keys import sort_keys_of
+from howdah.operators.columns import Column, plain_array
 from howdah.schema.arrays import Array, Numbers, kernel, take, true_rows
 from howdah.schema.to_arrow import column_of
 from howdah.shuffle.key_words import MIXER

@@ -13,7 +13,8 @@ from howdah.formats.base.blocks import TableBlock
 from howdah.graph.operators import JoinRule, NoteKeys, Side
 from howdah.graph.protocol import KeyKind
 from howdah.operators.blocks import Block, Settled, Stream, by_form, record_streams
-from howdah.operators.columns import Column, keys_of, plain_array
+from howdah.operators.column_keys import keys_of
+from howdah.operators.columns import Column, plain_array
 from howdah.operators.join.index import Keys
 from howdah.operators.tables.cells import point_at
 from howdah.runtime.display import brief

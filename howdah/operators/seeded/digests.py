@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from howdah.formats.base.blocks import TableBlock
 from howdah.operators.blocks import Settled
-from howdah.operators.columns import grouped
+from howdah.operators.column_keys import grouped
 from howdah.operators.contents import Leaf, contents_key, row_keys
 from howdah.schema.arrays import Array, Numbers, packed
 from howdah.schema.keys import Unsortable, sort_key, sort_keys

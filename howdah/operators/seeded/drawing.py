@@ -15,7 +15,7 @@ from howdah.formats.base.blocks import TableBlock
 from howdah.graph.operators import Draw, Scatter
 from howdah.operators.blocks import Block, Settled, settled
 from howdah.operators.carrying import block_in, origin_named, payload_of
-from howdah.operators.columns import key_columns
+from howdah.operators.column_keys import key_columns
 from howdah.operators.exchange import Exchanger
 from howdah.operators.seeded.digests import (
     as_fractions,

@@ -5,35 +5,26 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from howdah.graph.operators import Sort
 from howdah.operators.blocks import Block, records_in
 from howdah.operators.exchange import Exchanger
 from howdah.operators.partitioning import Partitioner
 from howdah.operators.sort.rows import first_sorted
 from howdah.schema import values as codec
-from howdah.schema.arrays import KEY, batch_of, from_offsets, offsets_and_data
-from howdah.schema.keys import compares_as_key, ordering_key, sort_keys, tuple_sort_keys
+from howdah.schema.arrays import KEY, batch_of
+from howdah.schema.keys import compares_as_key, ordering_key, reversed_key, reversed_keys, sort_keys
 from howdah.shuffle.collect import Pairs
 from howdah.shuffle.mapfile import MapFileWriter
 from howdah.shuffle.order import Chunk
 from howdah.shuffle.pairs import VALUE
 from howdah.worker.context import TaskContext
 
-_INVERTED = bytes(range(255, -1, -1))
-
-
-def _descending_key(key: Any) -> bytes:
-    """The tuple keeps one key's bytes from being the start of another's."""
-    return ordering_key(key, in_tuple=True).translate(_INVERTED)
-
 
 class Sorting(Exchanger):
     def __init__(self, op: Sort, attempt: TaskContext, producer: str) -> None:
         super().__init__(attempt, producer)
         self._op = op
-        self.key_bytes = _descending_key if op.descending[0] else ordering_key
+        self.key_bytes = reversed_key if op.descending[0] else ordering_key
 
     def pairs(self, results: Iterator[Any]) -> Iterator[Any]:
         return results if self._op.is_keyed else ((each, each) for each in records_in(results))
@@ -47,8 +38,7 @@ class Sorting(Exchanger):
     def _write_sorted(self, file: MapFileWriter, partitioner: Partitioner, pairs: Pairs) -> None:
         keys = sort_keys(pairs.keys, as_value=True)
         if self._op.descending[0]:
-            offsets, data = offsets_and_data(keys := tuple_sort_keys([keys]))
-            keys = from_offsets(offsets, np.invert(data), keys.type)
+            keys = reversed_keys(keys)
         batch = batch_of({KEY: keys, **codec.named(VALUE, pairs.value_per_key())})
         file.add(batch, partitioner.partitions(keys, list))
         self._attempt.counters["MAP_OUTPUT_BYTES"] += keys.nbytes + pairs.value_bytes

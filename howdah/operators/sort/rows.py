@@ -7,7 +7,8 @@ import numpy as np
 from howdah.graph.operators import Sort
 from howdah.operators.blocks import Block, Settled
 from howdah.operators.carrying import block_in, origin_named, payload_of
-from howdah.operators.columns import Column, key_columns
+from howdah.operators.column_keys import key_columns
+from howdah.operators.columns import Column
 from howdah.operators.partitioning import Partitioner
 from howdah.operators.row_exchange import RowExchanger, send_batch
 from howdah.schema.arrays import Batch, batch_of, take, weight
