@@ -1,7 +1,7 @@
 """Takes pairs from maps to reduces, in two layers.
 
-Below, everything is Arrow batches with a binary `KEY` column that is compared as unsigned bytes:
-`columns`, `order`, `partition`, `segments`, `mapfile` and `merge`. Above, Python objects become
-such batches and come back out: `keys`, `values`, `collect`, `pairs`, `combine` and `groups`.
+The lower layer moves Arrow batches whose binary `KEY` column is compared as unsigned bytes:
+`partition`, `mapfile`, `segments`, `fetch`, `order` and `merge`. The upper layer turns Python
+objects into such batches and back: `collect`, `pairs`, `combine` and `groups`.
 `compaction` serves both: it concatenates batches whose Python values differ in type.
 """

@@ -17,7 +17,7 @@ class Budget(NamedTuple):
     merge_bytes: int = 48 << 20  # A chunk from each of the runs that one merge reads.
 
     def for_tables(self) -> "Budget":
-        """Few of such a reduce's rows become Python objects, which leaves more room to sort."""
+        """For a reduce over tables. It makes few Python objects, so it has more room to sort."""
         return self._replace(sort_bytes=self.sort_bytes * 7 // 4, chunk_bytes=self.chunk_bytes * 4)
 
     def spill_for(self, partitions: int) -> int:

@@ -27,7 +27,8 @@ from howdah.shuffle.typed_collectors import (
 # by a tenth, so their sizes are sampled, one pair in this many. The number is prime, so that a
 # mapper that yields a few kinds of pair in turn has each kind sampled.
 _STRIDE = 1021
-# A typed collector that took this many pairs is tried on the next kind of value too, as in a join.
+# A typed collector is dropped at a mismatch, unless it has just taken this many pairs. So long
+# runs of one type after another, as in a join, keep their quick loop.
 _LONG_RUN = 1024
 
 
@@ -117,7 +118,7 @@ class Collector:
                     del self._collectors[0]
             if batch.keys:
                 self.count += len(batch.keys)
-                # A loop copies either every value or none.
+                # A loop copies every value or none, so the first one tells which.
                 objects = batch.values if batch.values and batch.values[0] is first[1] else None
                 self._sink(Pairs(batch.keys, encode_values, batch.key_types == {str}, objects))
 

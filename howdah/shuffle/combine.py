@@ -113,7 +113,7 @@ class NumberingBuffer:
     def _varying(
         self, keys: Batch, firsts: Numbers, ranks: Numbers, counts: Numbers
     ) -> Iterator[Groups]:
-        """A key that spans chunks is combined once for each, which a combiner must allow."""
+        """Groups values that differ. A key may be in several groups, as a combiner must allow."""
         if self._shared is not None:
             totals = np.bincount(ranks, counts).astype(np.int64)
             yield from self._counted(keys, firsts[totals > 0], totals[totals > 0])
@@ -123,10 +123,8 @@ class NumberingBuffer:
         for start, end in chunk_bounds(values, rows, self._budget.chunk_bytes):
             group_starts[start] = True
             starts = group_starts[start:end].nonzero()[0]
-            these, decoded = (
-                rows[start:end],
-                codec.decode_role(take(values, rows[start:end]), VALUE),
-            )
+            these = rows[start:end]
+            decoded = codec.decode_role(take(values, these), VALUE)
             yield Groups(
                 decode_keys(take(keys, firsts[ranks[these[starts]]])),
                 split(decoded, np.diff(starts, append=len(these))),

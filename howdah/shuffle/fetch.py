@@ -28,7 +28,8 @@ from howdah.shuffle.segments import Damaged, Read
 
 _MAP_OUTPUTS = msgspec.msgpack.Decoder(MapOutputs)
 _FEWEST_MERGED, _MOST_MERGED, _MERGED_BYTES = 16, 1024, 32 << 20
-# Ends a merged file, since one that was cut short could show another partition's entry.
+# A merged file ends with its size. The directory is found from the end, so without this check a
+# reduce could read another partition's entry in a file that was cut short.
 _SIZE = struct.Struct("<Q")
 
 Fetched = tuple[Batch, int]  # With its size in the file.
@@ -64,7 +65,7 @@ def output_groups(
 
 
 class Fetcher:
-    """`open_writer` starts a shuffle file, and `moved` reports progress."""
+    """Reads one partition. `open_writer` starts a shuffle file, and `moved` reports progress."""
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class Fetcher:
         self._open_writer, self._moved = open_writer, moved
 
     def outputs_in(self, message: bytes) -> tuple[MapOutput, ...]:
-        """The master's message lists them, or says where a node has the list."""
+        """The outputs that the master's message lists, itself or by naming a node's copy."""
         news = _MAP_OUTPUTS.decode(message)
         if not news.copy:
             return news.outputs
@@ -105,7 +106,7 @@ class Fetcher:
         path = os.path.join(self._umbilical.scratch, f"{name}.merged")
         with suppress(OSError, Damaged), open(path, "rb", buffering=0) as file:
             return self._read_merged(file.fileno())
-        # No lock is taken, so a frozen attempt holds up no other. Any winner writes the same rows.
+        # No lock is taken, so a frozen attempt holds up no other. Racers all write the same rows.
         descriptor, draft = tempfile.mkstemp(".merging", dir=self._umbilical.scratch)
         try:
             with open(descriptor, "wb") as file:
@@ -130,7 +131,7 @@ class Fetcher:
         return writer.finish()
 
     def _read_merged(self, descriptor: int) -> list[Fetched]:
-        """All at once, so that damage is found before any row is used."""
+        """Reads the whole partition at once, so that damage is found before any row is used."""
         read, size = partial(read_at, descriptor), os.fstat(descriptor).st_size - _SIZE.size
         if size < 0 or read(size, _SIZE.size) != _SIZE.pack(size):
             raise Damaged("it is cut short")

@@ -15,7 +15,7 @@ from howdah.shuffle.pairs import KEY_ONLY_ROW, VALUE, decode_keys, key_columns, 
 
 
 class Groups(NamedTuple):
-    """Consecutive groups. The lists are valid until more are asked for."""
+    """Consecutive groups. The lists are valid until the next `Groups` is asked for."""
 
     keys: list[Any]
     values: list[Iterator[Any]]
@@ -33,7 +33,7 @@ class _ValueIterator(chain[Any]):
     """The values of a group that may span chunks. Unlike a `chain`, it takes a weak reference."""
 
 
-# Gives a chunk's keys, its values, and where in those each key's start and the last key's end.
+# Gives a chunk's keys, values and bounds. Key `n` has `values[bounds[n] : bounds[n + 1]]`.
 Decode = Callable[[Chunk], tuple[list[Any], list[Any], Numbers]]
 
 
@@ -107,7 +107,7 @@ class Grouper:
             values.clear()
             # Unread values are dropped, unless the user's function stored their iterator.
             unread.extend(piece for piece in pieces if last() is not None)
-            if self._error:  # The user's function caught it, and saw too few values.
+            if self._error:  # The user's function caught a read error, and so missed values.
                 raise self._error
 
     def _pieces_of_last(self, chunk: _Decoded) -> Iterator[Iterator[Any]]:

@@ -24,7 +24,7 @@ from howdah.schema.arrays import Batch, Numbers, from_numpy, take, to_numpy, wei
 from howdah.shuffle import segments
 from howdah.shuffle.compaction import compact
 from howdah.shuffle.order import rows_by_number
-from howdah.shuffle.segments import Damaged, Read, Segment, read_fully
+from howdah.shuffle.segments import Damaged, Read, Segment, read_exactly
 
 _ENTRY = struct.Struct("<QQI")
 _SMALL_FILE_BYTES = 32 << 10  # One read of this much is quicker than three small ones.
@@ -133,8 +133,10 @@ class MapFileWriter:
 
     def _flush(self) -> None:
         """Writes every row of the current range to the map's file."""
-        if self._buffer.weight:
-            self._spill_bands() if self._bands else self._write_partitions()
+        if self._buffer.weight and self._bands:
+            self._spill_bands()  # So that these rows stay behind the ones spilled earlier.
+        elif self._buffer.weight:
+            self._write_partitions()
         whole, width = self._range, self._band_width()
         bands, self._bands = self._bands, defaultdict(list)
         for band, pieces in sorted(bands.items()):
@@ -158,7 +160,7 @@ class MapFileWriter:
 
     def _write_partitions(self) -> None:
         for partition, rows in _cut(*self._buffer.drain()):
-            # Reduces hold a file of a packed one's size in memory, so such a file must not expand.
+            # Reduces hold a tiny file's rows in memory, so only larger files are compressed.
             is_large = self._file.tell() >= packed_limit(self._partitions)
             segment = segments.write_batch(self._file, rows, self._compresses and is_large)
             self._lists[partition] += _ENTRY.pack(*segment)
@@ -199,19 +201,19 @@ def read_partition(
 def read_all(read: Read, file_size: int, partitions: int) -> Iterator[Rows]:
     """Every row. Those of one partition come in the order written. Raises Damaged."""
     read, packed = _open(read, file_size, partitions)
-    yield from packed or ()
-    for partition in range(partitions) if packed is None else ():
+    if packed is not None:
+        yield from packed
+        return
+    for partition in range(partitions):
         for batch, _ in _read_listed(read, file_size, partition, partitions):
             yield batch, np.full(batch.num_rows, partition, np.int32)
 
 
 def _open(read: Read, file_size: int, partitions: int) -> tuple[Read, list[Rows] | None]:
-    """Reads a small file whole. Returns how to read it from now on, and its rows if packed."""
+    """Loads a small file whole. Returns the `Read` to use, and the file's rows if it is packed."""
     if file_size > max(_SMALL_FILE_BYTES, packed_limit(partitions)):
         return read, None
-    data = read_fully(read, 0, file_size)
-    if len(data) != file_size:
-        raise Damaged("it is cut short")
+    data = read_exactly(read, 0, file_size)
     read = partial(_slice, data)
     if not data.startswith(_PACKED):
         return read, None
@@ -225,9 +227,7 @@ def _read_listed(
     read: Read, file_size: int, partition: int, partitions: int
 ) -> Iterator[tuple[Batch, int]]:
     offset = file_size - (partitions - partition) * _ENTRY.size
-    if offset < 0 or len(entry := read_fully(read, offset, _ENTRY.size)) != _ENTRY.size:
-        raise Damaged("it is cut short")
-    listing = Segment(*_ENTRY.unpack(entry))
+    listing = Segment(*_ENTRY.unpack(read_exactly(read, offset, _ENTRY.size)))
     if listing.offset + listing.size > file_size:
         raise Damaged("its index is wrong")
     for segment in map(Segment._make, _ENTRY.iter_unpack(segments.read_bytes(read, listing))):

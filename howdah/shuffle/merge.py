@@ -148,7 +148,7 @@ class Sorter:
         yield from sorting()
 
     def _rounds(self, runs: list[Run]) -> Iterator[list[Batch]]:
-        """Rows from each run in turn, such that no row of a later round comes before them."""
+        """Each round has some rows of each run. No row sorts before one of an earlier round."""
         cursors = [_RunCursor(run, self._read, self._run_chunk_bytes) for run in runs]
         while cursors := [cursor for cursor in cursors if cursor.refill()]:
             # No unread row can come before the last loaded row of this run.

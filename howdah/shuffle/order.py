@@ -29,12 +29,13 @@ from howdah.schema.arrays import (
 from howdah.schema.keys import column_sort_keys, row_sort_keys, sort_keys
 from howdah.shuffle.key_words import Words
 
-RANK = "rank "  # Starts the names of a second key's columns, by which one of a group is chosen.
+RANK = "rank "  # Prefixes the columns of a second key, by which `distinct` picks a group's row.
 
+# A key field's column: its position, "v" if it descends, and "/" if it holds Arrow's own values.
 _KEY_FIELD = re.compile(r"key(\d+)(v?)([/:])")
-_FEW = 512
+_FEW = 512  # Fewer keys than this are sorted by Arrow's comparison sort.
 _RADIX_SORTED = 1 << 16  # NumPy sorts numbers below this by radix, 3x quicker.
-_MERGED_RUNS = 8
+_MERGED_RUNS = 8  # Up to this many sorted stretches are merged, rather than sorted afresh.
 _SAMPLE = 4096
 _TIES_AT_ONCE = 1 << 14  # This many rows fit the cache, and their indices take few bits.
 
@@ -72,33 +73,24 @@ def is_integer_key(column: Array) -> bool:
 
 
 def integers_of(column: Array) -> Numbers:
-    """Of a column that `is_integer_key`."""
-    return to_numpy(column, np.dtype(f"i{column.type.bit_width // 8}").type).astype(
-        np.int64, copy=False
-    )
+    """The values, as int64, of a column that passes `is_integer_key`."""
+    stored = np.dtype(f"i{column.type.bit_width // 8}").type
+    return to_numpy(column, stored).astype(np.int64, copy=False)
 
 
 def integer_keys(batch: Batch, prefix: str = "") -> list[tuple[Array, bool]]:
-    """The fields of the keys, each with whether it descends, if the batch has all as integers."""
-    found = filter(
-        None,
-        (
-            _KEY_FIELD.match(name, len(prefix))
-            for name in batch.schema.names
-            if name.startswith(prefix)
-        ),
-    )
+    """Each key field's column and whether it descends, or [] unless each is one integer column."""
+    names = [name for name in batch.schema.names if name.startswith(prefix)]
+    found = filter(None, (_KEY_FIELD.match(name, len(prefix)) for name in names))
     fields = sorted((int(each[1]), each.string, bool(each[2]), each[3]) for each in found)
-    are_whole = [(number, mark) for number, _, _, mark in fields] == [
-        (n, "/") for n in range(len(fields))
-    ]
-    if not (are_whole and all(is_integer_key(batch[name]) for _, name, _, _ in fields)):
-        return []
+    for expected, (position, name, _, mark) in enumerate(fields):
+        if position != expected or mark != "/" or not is_integer_key(batch[name]):
+            return []
     return [(batch[name], is_descending) for _, name, is_descending, _ in fields]
 
 
 def with_sort_keys(batch: Batch) -> Batch:
-    """Also for `RANK`, which is a second key that the batch is not sorted by."""
+    """Adds `KEY`, and the second key's `RANK + KEY`, where the batch has only integer fields."""
     for prefix in ("", RANK):
         if prefix + KEY not in batch.schema.names and (fields := integer_keys(batch, prefix)):
             keys = [column_sort_keys(each) or sort_keys(each.to_pylist()) for each, _ in fields]
@@ -145,14 +137,14 @@ def already_sorted(batch: Batch) -> Chunk:
 
 
 def rows_by_number(numbers: Numbers) -> Numbers:
-    """`order_of_numbers(numbers).rows`, for less."""
+    """Equals `order_of_numbers(numbers).rows`, but saves the time of finding the groups."""
     if (most := int(numbers.max())) < _RADIX_SORTED:
         return numbers.astype(np.min_scalar_type(most), copy=False).argsort(kind="stable")
     return order_of_numbers(numbers).rows
 
 
 def order_of_numbers(numbers: Numbers) -> Order:
-    """For integers from 0 to 2**32."""
+    """Sorts integers that fit 32 unsigned bits."""
     if (most := int(numbers.max())) < _RADIX_SORTED:
         short = numbers.astype(np.min_scalar_type(most))
         rows = short.argsort(kind="stable")
@@ -172,7 +164,7 @@ def order_of_keys(keys: Array) -> Order:
 
 
 def _order_of_integers(batch: Batch) -> Order | None:
-    """If the batch also has its keys' fields as integers, those are quicker to sort."""
+    """Sorts by the key's integer fields, which is quicker than by `KEY`. None if it has none."""
     if not (columns := integer_keys(batch)):
         return None
     prefixes, spare = np.zeros(batch.num_rows, np.uint64), 64

@@ -1,6 +1,6 @@
-"""Shuffles a pair as it is imported, since Arrow and NumPy set much up on first use.
+"""Importing this module runs a tiny shuffle, since Arrow and NumPy are slow on first use.
 
-Only a fork server imports it, so that none of its attempts pays for that.
+Only a fork server imports it, so that the attempts that it forks do not pay that cost.
 """
 
 import io

@@ -48,19 +48,19 @@ def write_batch(file: BinaryIO, batch: Batch, compresses: bool = False) -> Segme
     return write_bytes(file, *([to_ipc(batch, compresses)] if compresses else serialized(batch)))
 
 
-def read_fully(read: Read, offset: int, size: int) -> bytes:
-    """Returns fewer bytes only at the end of the file, though any one read may come back short."""
+def read_exactly(read: Read, offset: int, size: int) -> bytes:
+    """Reads on after a short read. Raises Damaged if the range is not all within the file."""
     parts, end = [], offset + size
-    while offset < end and (part := read(offset, min(_READ_BYTES, end - offset))):
+    while offset < end:
+        if offset < 0 or not (part := read(offset, min(_READ_BYTES, end - offset))):
+            raise Damaged("it is cut short")
         parts.append(part)
         offset += len(part)
     return b"".join(parts)
 
 
 def read_bytes(read: Read, segment: Segment) -> bytes:
-    data = read_fully(read, segment.offset, segment.size)
-    if len(data) != segment.size:
-        raise Damaged("it is cut short")
+    data = read_exactly(read, segment.offset, segment.size)
     if crc32(data, _SEED) != segment.checksum:
         raise Damaged("its checksum is wrong")
     return data
@@ -71,7 +71,7 @@ def read_batch(read: Read, segment: Segment) -> Batch:
 
 
 def read_spilled(file: BinaryIO, segment: Segment) -> Batch:
-    """From this attempt's own temporary file, so damage is not a map's fault."""
+    """Reads from this attempt's own temporary file, so damage is not blamed on a map."""
     try:
         return read_batch(partial(read_at, file.fileno()), segment)
     except Damaged as error:

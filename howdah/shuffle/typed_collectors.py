@@ -39,11 +39,11 @@ class PendingBatch(NamedTuple):
     """The pairs of one batch, while they are being collected."""
 
     keys: list[Any]
-    key_types: set[type]  # Of each key unlike the first. The collector adds what the first is.
+    key_types: set[type]  # Those seen so far. A first key that is a tuple of str counts as str.
     values: list[Any]
     unmatched: list[Any]  # The result that stopped the loop, if one did.
     room: int  # In bytes.
-    check_key: Callable[[Any], object]  # Raises for an invalid one, while its record can be named.
+    check_key: Callable[[Any], object]  # Raises for a bad key, while its record can be named.
 
 
 Pair = tuple[Any, Any]
@@ -306,7 +306,7 @@ def immutable_size(item: Any) -> int | None:
     if kind is int:
         return 8 + int.bit_length(item) // 8
     if item.is_nan() if kind is Decimal else isinstance(item, _MAY_BE_NAN) and item != item:
-        return None  # So that it is checked as a key.
+        return None  # `_snapshot` then checks the key, which refuses NaN.
     if kind in _FIXED_SIZE_KEYS or isinstance(item, Enum):
         return 8
     if kind is Decimal or isinstance(item, np.generic):
