@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _choose(run: StoredRun, reference: Reference | None) -> tuple[TaskName, int]:
-    """Unless told which, the last attempt that failed: code may look at `task.attempt`."""
+    """The task and attempt number. The default is the last failure, as code may read the number."""
     if reference and reference.attempt is not None:
         return reference.task, reference.attempt
     history = read_history(run)
@@ -55,13 +55,13 @@ def _choose(run: StoredRun, reference: Reference | None) -> tuple[TaskName, int]
 def _debug_folder(run: StoredRun) -> Iterator[str]:
     from howdah.tools.debugging.fork import folder_for_forks
 
-    os.makedirs(parent := f"{run.folder.path}/debug", exist_ok=True)
+    os.makedirs(run.folder.debug, exist_ok=True)
     try:
-        with folder_for_forks(parent) as folder:
+        with folder_for_forks(run.folder.debug) as folder:
             yield folder
     finally:
         with suppress(OSError):
-            os.rmdir(parent)
+            os.rmdir(run.folder.debug)
 
 
 def _rerun(run: StoredRun, name: TaskName, attempt: int, folder: str) -> int:
@@ -75,19 +75,19 @@ def _rerun(run: StoredRun, name: TaskName, attempt: int, folder: str) -> int:
     from howdah.tools.debugging.rebuild_task import TaskRebuilder
 
     if run.record is None:
-        raise UsageError(f"{run.folder.path}/run.json is missing or damaged.")
+        raise UsageError(f"{run.folder.record} is missing or damaged.")
     spec = run.record.load_spec()
     spec = replace(spec, stages=borrowing_caches(with_values_file(spec.stages, run.folder.values)))
-    orders = TaskRebuilder(run.folder, spec, folder)
+    rebuilder = TaskRebuilder(run.folder, spec, folder)
     reported = mmap.mmap(-1, 1)  # Shared with the fork.
     observer = partial(stop_in_pdb, on_reported=lambda: reported.write(b"!"))
     while True:
-        order = orders.order(name, attempt)
+        order = rebuilder.order(name, attempt)
         say(f"Running {name} of {run.job_id} as attempt {attempt}. Nothing will be committed.")
         handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the attempt.
         outcome = Fork(order, folder, observer).outcome()
         signal.signal(signal.SIGINT, handler)
-        if not isinstance(outcome, FetchFailed) or not orders.distrust_shuffle(name.step):
+        if not isinstance(outcome, FetchFailed) or not rebuilder.distrust_shuffle(name.step):
             break
         say(f"The output of m{outcome.output.number} is of no use: {outcome.reason}")
     if not isinstance(outcome, Done):

@@ -1,4 +1,4 @@
-"""For the commands that fork attempts themselves, with no node."""
+"""Gives `debug` and `--limit`, which fork attempts with no node, an attempt's environment."""
 
 import os
 import sys

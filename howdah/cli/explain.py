@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
     inspecting.add_run(parser)
     inspecting.add_task(parser, "such as m3, r0, 2.m3 for step 2, or a full id")
     parsed = parser.parse_args(arguments)
-    gc.disable()  # A history is a great many objects, and no garbage.
+    gc.disable()  # A run's history is many objects and no garbage, so collecting wastes time.
     with inspecting.reading():
         run, reference = inspecting.run_and_task(parsed.run, parsed.task)
         history = read_history(run)

@@ -41,7 +41,7 @@ def run_and_task(run: str | None, task: str | None) -> tuple[StoredRun, Referenc
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Any text can be printed, and a file that cannot be read is named."""
+    """Escapes what stdout cannot encode, and turns an OSError into a message with its path."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -34,9 +34,9 @@ def launch(read: "Callable[[], tuple[JobSpec, Namespace]]", arguments: list[str]
         from howdah.tools.debugging.fork import in_fork
 
         return run_limited(*in_fork(read))
-    # Before any other import: the first task waits for the node's, not for ours.
+    # The node starts before the imports below, since the first task waits for the node to be ready.
     with closing(NodeLauncher()) as launcher:
-        gc.disable()  # Imports make no garbage, and the node needs the time that it takes to look.
+        gc.disable()  # Imports make no garbage, and collecting would take CPU from the node.
         from howdah.actors.messages import Summary
         from howdah.cli.options import split_arguments
         from howdah.cli.summary import print_report

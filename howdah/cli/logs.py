@@ -69,7 +69,7 @@ def _words(text: str) -> list[str]:
 
 
 def _while_live(run: StoredRun) -> Callable[[], bool]:
-    """Asks for one more look after the master has gone, to catch its last lines."""
+    """The `wait` for `--follow`. It allows one more read after the master ends."""
     live = True
 
     def wait() -> bool:

@@ -60,7 +60,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def add_job(self) -> None:
-        """What says which job: for `parse_job` and `load_spec`."""
+        """Adds the arguments that name a job, which `parse_job` and `load_spec` read."""
         self.add_argument("config", metavar="CONFIG.toml|JOB.py", help="a config, or just a script")
         self.add_argument(
             "--input",
@@ -132,7 +132,7 @@ def split_arguments(arguments: list[str]) -> tuple[list[str], list[str]]:
 
 
 def load_spec(parsed: argparse.Namespace, script_for: Callable[[str], str] = str) -> "JobSpec":
-    """`script_for` gives the script to use in place of each."""
+    """`script_for` maps the path of each of the job's scripts to the one to load instead."""
     from howdah.api.datasets.scripts import load_any_job
 
     given = {"input": parsed.input, "output": parsed.output, "args": parsed.args or None}
@@ -140,13 +140,10 @@ def load_spec(parsed: argparse.Namespace, script_for: Callable[[str], str] = str
 
     def adjust(config: dict[str, Any]) -> None:
         if getattr(parsed, "limit", None):
-            _needing_no_output(config)
+            # `--limit` needs no output. A configured one stays, so that listing the input skips it.
+            config["job"]["output"] = config["job"].get("output") or os.devnull
         for table in (config["job"], *config["step"]):
-            table |= {"script": script_for(table["script"])} if table.get("script") else {}
+            if table.get("script"):
+                table["script"] = script_for(table["script"])
 
     return load_any_job(parsed.config, parsed.set, overrides, adjust)
-
-
-def _needing_no_output(config: dict[str, Any]) -> None:
-    """A configured output stays, so that the input's listing passes over it as usual."""
-    config["job"]["output"] = config["job"].get("output") or os.devnull

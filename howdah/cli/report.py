@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     inspecting.add_run(parser)
     parser.add_argument("-o", "--output", metavar="FILE.html", help="default: JOB_ID.html")
     parsed = parser.parse_args(arguments)
-    gc.disable()  # A history is a great many objects, and no garbage.
+    gc.disable()  # A run's history is many objects and no garbage, so collecting wastes time.
     with inspecting.reading():
         run = find_run(parsed.run)
         path = parsed.output or f"{run.folder.job_id}.html"
@@ -32,7 +32,9 @@ def main(arguments: list[str]) -> int:
         page = render_report(run, lambda *words: f"{PROGRAM} {shlex.join(words)}").encode()
         try:
             os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
-            # As private as the run that it quotes.
+            # As private as the run that it quotes, even if it replaces a file that was not.
+            if os.path.isfile(path) and not os.path.islink(path):
+                os.remove(path)
             with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 file.write(page)
         except OSError as error:

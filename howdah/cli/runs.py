@@ -34,18 +34,17 @@ def main(arguments: list[str]) -> int:
 
 def _describe(run: StoredRun) -> dict[str, Any]:
     state, files = run.state(), RunFiles(run)
-    record = None if state == "UNREADABLE" else run.record
     return {
         "job_id": run.folder.job_id,
         "state": state,
         "resumable": state != "RUNNING" and files.is_resumable(),
         "started": run.started,
-        "seconds": record and run.summary.get("seconds"),
-        "simulated": bool(record and run.summary.get("simulated")),
+        "seconds": run.summary.get("seconds"),
+        "simulated": bool(run.summary.get("simulated")),
         "bytes": files.size(),
         "cache_bytes": files.cache_size(),
-        "name": record.stored_spec.name if record else None,
-        "output": record.stored_spec.output if record else None,
+        "name": run.spec.name if run.spec else None,
+        "output": run.spec.output if run.spec else None,
         "run_dir": run.folder.path,
     }
 

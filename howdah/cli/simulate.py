@@ -111,7 +111,7 @@ def _simulate(parsed: Namespace) -> dict[str, Any]:
         if result.summary and result.summary.error and not result.broken:
             say(f"The simulated job failed. {result.summary.error}")
     said = time.monotonic()
-    for batch in campaign.run(seeds, MachineSize().size.cores) if seeds else ():
+    for batch in campaign.run(seeds, MachineSize().size.cores):
         totals.add(batch)
         if time.monotonic() - said > _PROGRESS_S:
             said = time.monotonic()

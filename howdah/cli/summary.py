@@ -28,7 +28,7 @@ def print_report(
     if summary.state == "SUCCEEDED":
         assert report.spec
         lines = [] if progress.quiet else [*_success(report, progress)]
-        # Even when quiet: the output is not all that it seems.
+        # Shown even with --quiet, since the user must know what the output lacks.
         lines += omissions_of(report).describe(report.spec.output, report.run_dir)
     else:
         (say if summary.state == "KILLED" else complain)(summary.error)

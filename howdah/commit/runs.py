@@ -1,4 +1,4 @@
-"""Run folders, in `$HOWDAH_HOME` or `./.howdah`, for their owner's eyes only.
+"""Run folders, in `$HOWDAH_HOME` or `./.howdah`. Only their owner can read them.
 
 JOB_ID/run.json        the job, and its summary once it has ended
 JOB_ID/events.jsonl    the actor log
@@ -9,6 +9,7 @@ JOB_ID/values          the large values that the job's functions captured, for `
 JOB_ID/lock            held while the master lives
 JOB_ID/logs/           ATTEMPT_ID.log for each attempt that printed something
 JOB_ID/work/           working folders that attempts left files in
+JOB_ID/debug/          temporary files of `debug`, while it runs
 JOB_ID/shuffle/        map output, unless `[cluster] scratch` says where
 """
 
@@ -31,6 +32,7 @@ from howdah.graph.spec import JobSpec
 from howdah.storage.manifest import require_version
 
 VERSION = 3  # Of the folder as a whole, `events.jsonl` included.
+_MOST_TRIES = 10_000
 
 
 class RunRecord(Struct, frozen=True, kw_only=True):
@@ -55,12 +57,9 @@ class RunRecord(Struct, frozen=True, kw_only=True):
         )
 
     def load_spec(self) -> JobSpec:
-        """Unpickles, so only for a run that is about to execute the job's code anyway."""
+        """Unpickles `params`, so call it only when about to run the job's code anyway."""
         stages = zip(self.stored_spec.stages, pickle.loads(self.params), strict=True)
         return replace(self.stored_spec, stages=tuple(replace(s, params=p) for s, p in stages))
-
-
-_MOST_TRIES = 10_000
 
 
 def home() -> str:
@@ -75,6 +74,7 @@ def make_home(path: str) -> str:
 
 
 def remove_empty_home(path: str) -> None:
+    """Raises FileNotFoundError if another program removes it first."""
     if os.listdir(path) == [".gitignore"]:
         os.remove(f"{path}/.gitignore")
         try:
@@ -89,30 +89,22 @@ def _hide_from_git(home: str) -> None:
 
 
 class RunFolder:
-    # All that a run makes in it. The record is last, so that a `clean` can be tried again.
-    CONTENTS = (
-        "shuffle",
-        "debug",
-        "work",
-        "logs",
-        "journal.jsonl",
-        "journal.jsonl.new",
-        "values",
-        "master.log",
-        "cluster.log",
-        "run.json.new",
-        "events.jsonl",
-        "run.json",
-    )
-
     def __init__(self, path: str) -> None:
         self.path = path
         self.job_id = os.path.basename(path)
-        self.events, self.lock = f"{path}/events.jsonl", f"{path}/lock"
-        self.logs, self.work, self.shuffle = f"{path}/logs", f"{path}/work", f"{path}/shuffle"
-        self.notes, self.values = f"{path}/master.log", f"{path}/values"
-        self.cluster_log = f"{path}/cluster.log"
-        self._record = f"{path}/run.json"
+        # Every path that a run may make in the folder. `clean` removes them in this order, which
+        # has the log and the record last so that an interrupted `clean` can be run again.
+        self.contents: list[str] = []
+        self.lock, self.shuffle, self.debug = self._add("lock", "shuffle", "debug")
+        self.work, self.logs, self.values = self._add("work", "logs", "values")
+        self.notes, self.cluster_log = self._add("master.log", "cluster.log")
+        self._add("journal.jsonl", "journal.jsonl.new", "run.json.new")
+        self.events, self.record = self._add("events.jsonl", "run.json")
+
+    def _add(self, *names: str) -> list[str]:
+        paths = [f"{self.path}/{name}" for name in names]
+        self.contents += paths
+        return paths
 
     @classmethod
     def create(cls, parent: str) -> "RunFolder":
@@ -128,14 +120,14 @@ class RunFolder:
                 started_ms += 1
 
     def read(self) -> RunRecord:
-        """Raises OSError, or ValueError if the file is damaged."""
-        with open(self._record, "rb") as file:
+        """Raises OSError, ValueError if it is damaged, or UsageError if it is a later release's."""
+        with open(self.record, "rb") as file:
             fields = json.load(file)
         try:
-            require_version(fields["version"], VERSION, self._record)
+            require_version(fields["version"], VERSION, self.record)
             return msgspec.convert(migrate_run_record(fields), RunRecord)
         except (KeyError, TypeError, msgspec.ValidationError) as error:
-            raise ValueError(f"{self._record} is damaged: {error}") from None
+            raise ValueError(f"{self.record} is damaged: {error}") from None
 
     def keep_values(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -146,7 +138,7 @@ class RunFolder:
             shutil.copyfile(path, self.values)
 
     def write(self, record: RunRecord) -> None:
-        with open(draft := f"{self._record}.new", "w") as file:
+        with open(draft := f"{self.record}.new", "w") as file:
             # `json`, unlike msgspec, can write a path that is not valid text.
             file.write(json.dumps(msgspec.to_builtins(record)))
-        os.rename(draft, self._record)
+        os.rename(draft, self.record)

@@ -42,7 +42,7 @@ def sample_keys(
     size = _TABLE_BYTES if is_cheap else _BLOCK_BYTES
     with suppress(DataError):
         for number, block in sample_blocks(plan.splits, inputs, count, size, plan.inputs, requests):
-            attempt.reading_from(inputs[number].name, block.path, 0, block.size)
+            attempt.reading_from(inputs[number], block.path, 0, block.size)
             ops = [op for op in pipeline.branches[number].ops if not isinstance(op, Finish)]
             pieces = [block] if is_cheap else _pieces(_thinned(block, most))
             for piece in pieces:

@@ -1,5 +1,6 @@
 """A plan as text."""
 
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 
 from howdah.graph.operators import (
@@ -42,6 +43,7 @@ def explain(stages: Sequence[Stage], partitions: Partitions) -> str:
 
 
 def describe(op: Op | Exchange) -> str:
+    """Empty for an operator that the planner adds, and that stands for no verb."""
     match op:
         case Call(kind="map_batches"):
             return f"{_function(op.function)}, on {op.batch_format} batches"
@@ -64,14 +66,12 @@ def describe(op: Op | Exchange) -> str:
             return "number the copies" if fraction is None else f"sample {fraction:g}"
         case Scatter():
             return "put in a random order"
-        case Prune():
-            return "drop unused columns"
+        case Prune() | NoteKeys():
+            return ""
         case Fused():
             return ", then ".join(map(describe, op.calls)) + ", in one loop"
         case Lookup():
             return f"{_join(op.join)}, looking up `{op.side}`"
-        case NoteKeys():
-            return "check the kinds of key"
         case Limit():
             return f"stop after {op.most:,}"
         case Count():
@@ -98,18 +98,22 @@ def describe(op: Op | Exchange) -> str:
             text = f"sort by {', '.join(name + ' descending' * down for name, down in columns)}"
             return text if op.limit is None else f"{text}, the first {op.limit:,}"
         case Join(rule):
-            return _join(rule) + f", unless its {rule.held} side is small" * rule.can_broadcast
+            return _join(rule)
 
 
 def _stage(stage: Stage, partitions: Partitions) -> Iterator[str]:
     pipeline = stage.pipeline
     assert pipeline
-    yield f"Stage {stage.number + 1}: {stage.name}"
+    title = f"Stage {stage.number + 1}: {stage.name}"
+    match pipeline.exchange:
+        case Join(rule) if rule.can_broadcast:
+            title += f", which runs only if its {rule.held} side is too large to look up"
+    yield title
     loaded = {name for source in stage.inputs for name in source.sides}
     ends_in_tables = False
     for source, branch in zip(stage.inputs, pipeline.branches, strict=True):
         if source.name in loaded or not source.is_side:
-            yield f"  {_scan(source, branch.scan)}"
+            yield f"  {_scan(source, branch.scan, stage)}"
             yield from (f"    {line}" for line in partitions(source) if source.where)
             ends_in_tables |= yield from _operators(branch.ops, branch.scan.as_tables)
     if exchange := pipeline.exchange:
@@ -127,23 +131,29 @@ def _operators(ops: Sequence[Op], are_tables: bool) -> Generator[str, None, bool
             keeps_form = call.takes_columns and not call.is_paced
             gives_tables = call.takes_tables or (are_tables and keeps_form)
         aside = ", setting rejects aside" * bool(rejects_of(op))
-        yield f"    {describe(op)}{aside}" + _TO_OBJECTS * (are_tables and not gives_tables)
+        if text := describe(op):
+            yield f"    {text}{aside}" + _TO_OBJECTS * (are_tables and not gives_tables)
         are_tables = gives_tables
     return are_tables
 
 
-def _scan(source: Input, scan: Scan) -> str:
-    text = f"{'load' if source.is_side else 'read'} `{source.name}`"
-    if source.rejects and source.stage is not None:
-        text += f" of stage {source.stage + 1}"
+def _scan(source: Input, scan: Scan, stage: Stage) -> str:
+    if source.stage is not None:
+        text = f"the {'rejects' if source.rejects else 'results'} of stage {source.stage + 1}"
+    elif source.is_side:  # The planner has named it.
+        text = "stored results" if source.is_stored else f"`{os.path.basename(source.paths[0])}`"
+    else:
+        text = f"`{source.name}`"
+    text = f"load `{source.name}` from {text}" if source.is_side else f"read {text}"
     if source.stage is None and not source.is_stored:
         text += f" ({source.reading.format}) as {'tables' if scan.as_tables else 'objects'}"
         if (columns := source.reading.select if scan.columns is None else scan.columns) is not None:
             text += f", columns: {', '.join(columns or ['none'])}"
     if source.limit:
         text += f", the first {source.limit:,}"
-    skipped = " and ".join(f"`{name}`" for name in source.unless)
-    return f"{text}, if {skipped} did not run" if skipped else text
+    numbers = {each.name: each.stage + 1 for each in stage.inputs if each.stage is not None}
+    joins = " or ".join(f"stage {numbers[name]}" for name in source.unless)
+    return f"unless {joins} ran, {text}" if joins else text
 
 
 def _function(function: Function) -> str:

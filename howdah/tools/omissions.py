@@ -1,4 +1,4 @@
-"""What a successful job left out or altered, in the words that every kind of caller is told."""
+"""Describes what a successful job left out or altered, for the command line and the API."""
 
 import json
 import os
@@ -25,7 +25,7 @@ class Omissions(NamedTuple):
     counters: Counters
     first_skipped: str = ""  # Where it was, and its error.
     first_given_up: str = ""
-    passed_over: str = ""  # What to say of hidden names among the input.
+    passed_over: str = ""  # The note about hidden input files that were not read.
     kept_folders: int = 0
 
     def describe(self, output: str | None = None, run_dir: str | None = None) -> Iterator[str]:

@@ -14,7 +14,7 @@ from howdah.graph.ids import KIND_NAMES, Kind, name_of
 from howdah.runtime.messages import Facts
 from howdah.runtime.units import format_duration
 from howdah.tools.events import Event
-from howdah.tools.inspection.figures import describe_plan, stage_label
+from howdah.tools.inspection.figures import STUCK_S, describe_plan, stage_label
 from howdah.tools.terminal import as_text, say
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 FIRST_BARS_S = 0.6  # A job that is done by then need not wait for rich to load.
 _FIRST_LINE_S, _LINE_MAX_S = 2.0, 60.0
-_STUCK_S = 5.0
 _RETRIES_SHOWN, _STAGES_SHOWN = 10, 8
 
 
@@ -60,7 +59,7 @@ class _Writer:
 
 
 class Bars:
-    """Live bars on stderr, which go when they are closed."""
+    """Live bars on stderr, which are erased when they are closed."""
 
     def __init__(self) -> None:
         self._live: Live | None = None
@@ -158,7 +157,7 @@ class ProgressDisplay:
         self._bars.close()
 
     def snapshot(self) -> tuple[list[Phase], list[str]]:
-        """What `Bars.draw` takes."""
+        """The arguments for `Bars.draw`."""
         elapsed = format_duration(time.monotonic() - self._began)
         return self._phases(), [f"{len(self._running)} running, {elapsed}", *self._remarks()]
 
@@ -214,11 +213,11 @@ class ProgressDisplay:
         return phases
 
     def _remarks(self) -> list[str]:
-        """What running attempts say of themselves, and where the stuck ones are."""
+        """The status texts of running attempts, and the records at which stuck ones stopped."""
         remarks = []
         for line in sorted(self._running.values(), key=lambda line: -line["quiet_s"]):
             name = name_of(line["id"])
-            if line["quiet_s"] >= _STUCK_S:
+            if line["quiet_s"] >= STUCK_S:
                 where = line["at"] or self._inputs.get(line["id"])
                 at = f" at {where}" if where else ""
                 remarks.append(f"{name} has not moved for {format_duration(line['quiet_s'])}{at}")

@@ -40,6 +40,7 @@ from howdah.shuffle.mapfile import MapFileWriter
 from howdah.shuffle.merge import Sorter
 from howdah.shuffle.order import Chunk
 from howdah.storage.locations import Remote, is_url, remote_of, storage_of
+from howdah.storage.manifest import PERSISTED
 from howdah.worker.folder import Spare, WorkingFolder, files_under
 from howdah.worker.pausing import CallPause
 from howdah.worker.progress import Progress
@@ -213,10 +214,13 @@ class TaskContext:
         for name, value in variables.items():
             os.environ[name] = os.environ[_OLD_NAMES[name]] = str(value)
 
-    def reading_from(self, name: str, path: str, start: int, length: int) -> None:
+    def reading_from(self, source: Input, path: str, start: int, length: int) -> None:
         if task._input_file is None:
             self._cleanup.callback(_forget_input)
-        task.input_name, task.input_file = name or None, path
+        task.input_name, task.input_file = source.name or None, path
+        is_persisted = source.is_stored and source.name.startswith(PERSISTED)
+        are_results = source.stage is not None or is_persisted
+        task._has_lost_file = are_results and bool(self.stage.pipeline)  # Only in a dataset.
         self.export(
             mapreduce_map_input_file=path if is_url(path) else f"file:{path}",
             mapreduce_map_input_start=start,

@@ -30,8 +30,8 @@ _SAMPLE_BYTES = 128 << 10
 
 def begin_split(attempt: TaskContext, split: Split) -> None:
     """Names the split's first file, so that `setup` and the script's top level can ask for it."""
-    piece, name = split.pieces[0], attempt.stage.inputs[split.input].name
-    attempt.reading_from(name, os.fsdecode(piece.file.path), piece.start, piece.end - piece.start)
+    piece, source = split.pieces[0], attempt.stage.inputs[split.input]
+    attempt.reading_from(source, os.fsdecode(piece.file.path), piece.start, piece.end - piece.start)
 
 
 def request_of(op: Scan) -> TableRequest | None:

@@ -46,7 +46,15 @@ class RunningTask:
 
     @property
     def input_file(self) -> str | None:
-        """The file that the current record is from; None in a reduce."""
+        """The file that the current record is from; None in a reduce.
+
+        In a dataset, ask in the first verb. In a later stage it is an error.
+        """
+        if self._has_lost_file:
+            raise DataError(
+                "`task.input_file` is not known here, since these records are an earlier stage's "
+                "results. Ask for it in the first verb after `read`, and put it in the record."
+            )
         self._place_was_read = True  # The result then holds only while the input stays there.
         return CALL_INPUT_FILE.get(self._input_file)
 
@@ -60,6 +68,7 @@ class RunningTask:
 
     def _begin(self, params: dict[str, Any], attempt: int, output_dir: str, task_id: str) -> None:
         self.input_file = self.input_name = None
+        self._has_lost_file = False
         self._id, self._id_was_read, self._place_was_read = task_id, False, False
         self.params = params
         self.attempt = attempt

@@ -114,3 +114,19 @@ def test_files_that_are_joined_for_totals_may_have_the_small_side_first():
     joined = read("planes.csv").join(read("flights.csv", types={"plane": "int"}), {"id": "plane"})
     with pytest.raises(JobFailed, match="never match"):
         joined.aggregate({"n": "count"}, ["id"]).collect()
+
+
+def test_explain_says_which_way_of_joining_runs_when():
+    Path("a.csv").write_text("k,v\na,1\n")
+    keys = read("a.csv").select("k").distinct(on="k")
+    assert read("a.csv").join(keys, on="k", how="left").explain().splitlines()[4:] == [
+        "Stage 2: join, which runs only if its right side is too large to look up",
+        "  read the results of stage 1",
+        "  read `a.csv` (csv) as tables",
+        "  shuffle: left join on k",
+        "Stage 3: output",
+        "  load `join side` from the results of stage 1",
+        "  read the results of stage 2",
+        "  unless stage 2 ran, read `a.csv` (csv) as tables",
+        "    left join on k, looking up `join side`",
+    ]

@@ -211,7 +211,7 @@ def test_a_plan_is_printed_and_hashed_without_running():
         "  read `t.csv` (csv) as tables, columns: k, n",
         "  shuffle: aggregate sum(n) by k",
         "Stage 2: output",
-        "  read `aggregate`",
+        "  read the results of stage 1",
         "    filter, then map, in one loop",
     ]
     same, again, other = ([s.pipeline.digest for s in stages_of(chain(n))] for n in (0, 0, 1))
@@ -229,12 +229,15 @@ def test_a_plan_is_printed_and_hashed_without_running():
     ],
 )
 def test_rows_are_not_put_in_the_order_of_untyped_csv_numbers(ordered):
-    Path("n.csv").write_text("k,v\na,10\na,9\n")
+    for number in (9, 10):  # No one map sees both.
+        Path(f"n{number}.csv").write_text(f"k,v\na,{number}\n" + "b,\n" * 3)
     with pytest.raises(JobFailed, match=r'9 would be greater than 10.*types=\{"v": "int"\}'):
-        ordered(read("n.csv")).collect(**ONCE, cluster={"cores": 1})
-    assert ordered(read("n.csv", types={"v": int})).collect() == [{"k": "a", "v": 10}]
-    Path("n.csv").write_text("k,v\na,10\na,09\n")
-    assert ordered(read("n.csv")).collect() == [{"k": "a", "v": "10"}]
+        ordered(read("n*.csv")).collect(**ONCE)
+    Path("v.csv").write_text("k,v\na,10\na,9\n")
+    assert ordered(read("v.csv", types={"v": int})).collect() == [{"k": "a", "v": 10}]
+    assert ordered(read("v.csv", types={"v": str})).collect() == [{"k": "a", "v": "9"}]
+    Path("v.csv").write_text("k,v\na,2024-02-01\na,2024-01-02\n")
+    assert ordered(read("v.csv")).collect() == [{"k": "a", "v": "2024-02-01"}]
 
 
 def test_a_result_with_no_rows_keeps_its_columns():
@@ -264,3 +267,20 @@ def test_a_newcomers_mistake_is_met_with_what_to_write(mistake, message):
     Path("n.csv").write_text("k,v\na,9\n")
     with pytest.raises(Exception, match=message):
         mistake(read("n.csv"))
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        lambda lines, f: lines.map(f, retries=0),
+        lambda lines, f: lines.persist().map(f),
+        lambda lines, f: lines.persist("checkpoint").map(f),
+        lambda lines, f: lines.map(f).union(lines),
+    ],
+)
+def test_a_stages_own_file_never_passes_for_the_input_file(later):
+    Path("a.txt").write_text("line\n")
+    lines, name = read("a.txt").filter(bool), lambda _: Path(task.input_file).name
+    assert lines.map(name).collect() == ["a.txt"]
+    with pytest.raises(JobFailed, match="Ask for it in the first verb after `read`"):
+        later(lines, name).collect(**ONCE)

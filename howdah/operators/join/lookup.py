@@ -56,7 +56,7 @@ class LookingUp:
     def _loading(self) -> Iterator[Iterator[Settled]]:
         """A streamed record is under way, so its place is restored afterwards."""
         progress = self._attempt.progress
-        before = progress.cursor, task.input_file
+        before = progress.cursor, task._input_file
         yield settled(self._read_side(), progress)
         progress.cursor, task.input_file = before
 

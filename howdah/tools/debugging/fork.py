@@ -40,7 +40,7 @@ class Fork:
             self._run_child(LocalUmbilical(task, folder), observer)
 
     def outcome(self) -> Outcome:
-        """Waits for it."""
+        """Waits for the process to end."""
         status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
         if self._result.exists():
             outcome: Outcome = msgspec.msgpack.decode(self._result.read_bytes(), type=Outcome)
@@ -76,7 +76,7 @@ class Fork:
 
 
 def in_fork(call: Callable[[], Answer]) -> Answer:
-    """For a call that may use a bucket: obstore fails in the forks of a process that has."""
+    """Makes a call in a child. Once a process has used a bucket, obstore fails in its forks."""
     reader, writer = os.pipe()
     sys.stdout.flush()
     if not (pid := os.fork()):

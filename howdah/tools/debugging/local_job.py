@@ -5,7 +5,7 @@ The master's own workflow, jobs and committer make every decision. This only car
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,14 +26,9 @@ from howdah.graph.stage import Stage
 from howdah.master.settings import resolve_settings
 from howdah.runtime.machine import MachineCore
 from howdah.runtime.messages import Address, Core, Effect, Message
-from howdah.storage.local import LocalStorage
+from howdah.storage.local import TemporaryStorage
 from howdah.storage.manifest import is_part
 from howdah.tools.debugging.local_task import LocalTask, assign
-
-
-class _Unsynced(LocalStorage):
-    def sync(self, paths: Iterable[str]) -> None:
-        """Nothing here need outlast the process."""
 
 
 class LocalJob:
@@ -45,7 +40,8 @@ class LocalJob:
         self._output, self._execute = spec.output, execute
         job = JobRecord(ids.job_id(0), 0, inputs, ())
         listed = {file.path: file for files in inputs.values() for file in files}
-        staging = Staging(Destination(_Unsynced(), spec.output), job, "", False, listed.__getitem__)
+        destination = Destination(TemporaryStorage(), spec.output)
+        staging = Staging(destination, job, "", False, listed.__getitem__)
         self._settings = resolve_settings(spec, job, [], staging.attempts)
         self._cores: dict[Address, Core] = {
             ("Workflow", ""): MachineCore(WORKFLOW, Workflow(self._settings, spec.stages)),

@@ -86,6 +86,7 @@ def _enforce_limits(
         else:
             continue
         signal.pthread_kill(main, signal.SIGINT)
-        # A signal that lands just before a system call waits for its end. A harmless one wakes it.
+        # If SIGINT lands just before a blocking call, Python handles it only once the call ends.
+        # A second, harmless signal interrupts that call.
         while not over.wait(_POLL_S):
             signal.pthread_kill(main, _WAKE_SIGNAL)

@@ -63,7 +63,7 @@ class TaskRebuilder:
         return self._order(name, attempt)
 
     def distrust_shuffle(self, step: int) -> bool:
-        """Whether there is anything left to rebuild."""
+        """Marks the step's shuffle files to be rebuilt. False if they were marked before."""
         fresh = step not in self._distrusted
         self._distrusted.add(step)
         self._map_outputs.pop(step, None)
@@ -100,25 +100,25 @@ class TaskRebuilder:
             inputs = tuple(map(self._files_of, stage.inputs))
             return SetupWork(inputs, self._slots, sources=sources, later_stages=later)
         split = self._steps[name.step].plan.splits[name.number]
-        return MapWork(self._as_it_is_now(stage, split), skipped)
+        return MapWork(self._current_split(stage, split), skipped)
 
-    def _as_it_is_now(self, stage: Stage, split: Split) -> Split:
+    def _current_split(self, stage: Stage, split: Split) -> Split:
         files = self._locate(stage.inputs[split.input], [piece.file for piece in split.pieces])
         pieces = (replace(p, file=file) for p, file in zip(split.pieces, files, strict=True))
-        sides = tuple(self._as_it_is_now(stage, side) for side in split.sides)
+        sides = tuple(self._current_split(stage, side) for side in split.sides)
         return replace(split, pieces=tuple(pieces), sides=sides)
 
     def _files_of(self, source: Input) -> tuple[InputFile, ...]:
         if source.stage is None:
             return tuple(self._inputs(self._job.inputs[source.name]))
-        return self._parts(source.stage, self._makers(source.stage))
+        return self._parts(source.stage, self._writers(source.stage))
 
     def _locate(self, source: Input, files: list[InputFile]) -> list[InputFile]:
         """Some of an input's files, as they are now."""
         if source.stage is None:
             return self._inputs(files)
         with suppress(OSError):
-            if files == _as_they_are(files):
+            if files == _describe_now(files):
                 return files
         parts = list(self._parts(source.stage, [os.path.basename(file.path) for file in files]))
         if [part.size for part in parts] != [file.size for file in files]:
@@ -130,7 +130,7 @@ class TaskRebuilder:
 
     def _inputs(self, files: Sequence[InputFile]) -> list[InputFile]:
         try:
-            return list(map(self._compared, files, _as_they_are(files)))
+            return list(map(self._compared, files, _describe_now(files)))
         except OSError as error:
             shown = display_path(error.filename)
             raise UsageError(f"Cannot read the input {shown}: {error.strerror}.") from None
@@ -145,7 +145,7 @@ class TaskRebuilder:
             say(f"The input {shown} was modified after this run.")
         return now
 
-    def _makers(self, step: int) -> dict[bytes, TaskName]:
+    def _writers(self, step: int) -> dict[bytes, TaskName]:
         """The task that wrote each of a step's parts."""
         return {
             file.name: TaskName(step, *task)
@@ -155,8 +155,8 @@ class TaskRebuilder:
         }
 
     def _parts(self, step: int, names: Iterable[bytes]) -> tuple[InputFile, ...]:
-        makers = self._makers(step)
-        wanted = [(name, makers[name]) for name in names if name in makers]
+        writers = self._writers(step)
+        wanted = [(name, writers[name]) for name in names if name in writers]
         self._rebuild([task for _, task in wanted], f"the output of step {step + 1}")
         return tuple(
             describe_file(os.path.join(self._staging, made.attempt.encode(), name))
@@ -220,6 +220,6 @@ class TaskRebuilder:
             raise HowdahError(f"It needs the output of {name}, which failed.\n{reason}")
 
 
-def _as_they_are(files: Sequence[InputFile]) -> list[InputFile]:
+def _describe_now(files: Sequence[InputFile]) -> list[InputFile]:
     now = in_fork(lambda: describe_files(file.path for file in files))
     return [now[file.path] for file in files]

@@ -155,7 +155,7 @@ def _on_stragglers(history: RunHistory, cohort: Cohort, worth_s: float) -> Itera
 
 
 def _usual_s(cohort: Cohort, attempt: AttemptHistory) -> float:
-    """A worker's first task imports and loads for its later ones, so is compared with its like."""
+    """A worker's first task loads the code, so it is compared with other first tasks."""
     winners = [winner for _, winner in cohort.done]
     first_end = min(winner.left for winner in winners)
     firsts = [each for each in winners if (each.launched or 0.0) < first_end]
@@ -166,7 +166,7 @@ def _usual_s(cohort: Cohort, attempt: AttemptHistory) -> float:
 
 
 def _could_speculate(cohort: Cohort) -> bool:
-    """Whether asking for backups would change anything. A step that counts its calls has none."""
+    """Whether `speculation` would help. A step that limits or caches calls gets no backups."""
     settings = cohort.settings
     return not (cohort.scheduler.speculation or settings.limits_calls or settings.cache)
 

@@ -25,8 +25,8 @@ class StoredRun:
 
     @cached_property
     def record(self) -> runs.RunRecord | None:
-        """None if it is missing or damaged: the log alone still tells most of the story."""
-        with suppress(OSError, ValueError):
+        """None if it is missing, damaged or a later release's. The log still tells most of it."""
+        with suppress(OSError, ValueError, UsageError):
             return self.folder.read()
         return None
 
@@ -54,10 +54,7 @@ class StoredRun:
     @property
     def started(self) -> float:
         """When it last started or resumed."""
-        with suppress(UsageError):  # One from a newer Howdah must not hide the others.
-            if self.record:
-                return self.record.started
-        return os.stat(self.folder.path).st_mtime
+        return self.record.started if self.record else os.stat(self.folder.path).st_mtime
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -69,14 +66,11 @@ class StoredRun:
         return is_held(self.folder.lock)
 
     def state(self) -> str:
-        # In this order: a master writes its summary before it lets go of the lock.
+        # The lock is checked first, since a master writes its summary before it releases the lock.
         if self.is_live:
             return "RUNNING"
-        self.__dict__.pop("record", None)
-        with suppress(UsageError):
-            if self.record:
-                return str(self.summary.get("state", "CRASHED"))
-        return "UNREADABLE"
+        self.__dict__.pop("record", None)  # The cached one may be from before the summary.
+        return str(self.summary.get("state", "CRASHED")) if self.record else "UNREADABLE"
 
 
 def list_runs() -> list[StoredRun]:
@@ -90,7 +84,9 @@ def list_runs() -> list[StoredRun]:
 def find_run(typed: str | None) -> StoredRun:
     """By id or a unique part of one, by folder, or by the output it wrote. Default: the latest."""
     run = _find(typed)
-    _ = run.record  # Refuses a newer format.
+    if not run.record:
+        with suppress(OSError, ValueError):
+            run.folder.read()  # Raises UsageError if a later release wrote it.
     return run
 
 

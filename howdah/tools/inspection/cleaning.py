@@ -20,13 +20,11 @@ class Kept(Exception):
 
 
 def _items_of(run: StoredRun) -> set[str]:
-    """The copies, in the runs' home, of what a pipeline script gave to `items`, or captured."""
-    with suppress(UsageError):
-        stages = run.record.stored_spec.stages if run.record else ()
-        paths = {each.paths[0] for stage in stages for each in stage.inputs if each.is_stored}
-        paths.update(os.path.dirname(stage.values_file) for stage in stages)
-        return {path for path in paths if os.path.dirname(path) == f"{runs.home()}/items"}
-    return set()
+    """The folders under `items/` that hold a pipeline script's `items` and captured values."""
+    stages = run.spec.stages if run.spec else ()
+    paths = {each.paths[0] for stage in stages for each in stage.inputs if each.is_stored}
+    paths.update(os.path.dirname(stage.values_file) for stage in stages)
+    return {path for path in paths if os.path.dirname(path) == f"{runs.home()}/items"}
 
 
 class RunFiles:
@@ -37,16 +35,16 @@ class RunFiles:
     def size(self) -> int:
         """Bytes in its folder, in scratch, staged beside its output, and in its cache."""
         folder = self._run.folder
-        paths = [f"{folder.path}/{name}" for name in folder.CONTENTS]
+        paths = list(folder.contents)
         if destination := self._destination():
             scratch = destination.folders_of(folder.job_id)[1]
             paths += [destination.staging(folder.job_id), *scratch]
-        return sum(map(self._weigh, dict.fromkeys(paths))) + self.cache_size()
+        return sum(map(self._size_of, dict.fromkeys(paths))) + self.cache_size()
 
     def cache_size(self) -> int:
         """An output's cache counts with the latest incremental run that used it."""
         cached = self._cached_output()
-        return self._weigh(CacheFiles(cached).folder) if cached else 0
+        return self._size_of(CacheFiles(cached).folder) if cached else 0
 
     def is_resumable(self) -> bool:
         journal = read_journal(self._disk, self._run.folder.path) if self._destination() else None
@@ -59,7 +57,7 @@ class RunFiles:
         if pretend:
             return self.size()
         with ExitStack() as locks:
-            # In the order in which a master takes them, so that no resume can start meanwhile.
+            # A master takes the output's lock first, so no resume can start while this holds it.
             destination = self._destination()
             try:
                 if output := destination or self._cached_output():
@@ -76,8 +74,8 @@ class RunFiles:
             if cached := self._cached_output():
                 self._disk.remove(CacheFiles(cached).folder)
             items = _items_of(self._run)
-            for name in ["lock", *folder.CONTENTS]:
-                self._disk.remove(f"{folder.path}/{name}")
+            for path in folder.contents:
+                self._disk.remove(path)
             others = (run for run in list_runs() if run.folder.path != folder.path)
             for path in items.difference(*map(_items_of, others)) if items else ():
                 self._disk.remove(path)
@@ -106,7 +104,7 @@ class RunFiles:
             raise Kept("its tasks left files in work/ (--all removes it)")
 
     def _destination(self) -> Destination | None:
-        """Where this very run, and not the original of a copy, still has work staged."""
+        """The output for which this run has work staged. A copy of a run's folder has none."""
         folder, output = self._run.folder, ""
         try:
             if (record := self._run.record) and not self._unreachable:
@@ -127,7 +125,7 @@ class RunFiles:
                     return destination
         return None
 
-    def _weigh(self, path: str) -> int:
-        if is_url(path) or (os.path.isdir(path) and not os.path.islink(path)):
+    def _size_of(self, path: str) -> int:
+        if is_url(path) or self._disk.is_folder(path):
             return sum(max(0, size) for _, size in storage_of(path).tree(path))
         return self._disk.size(path) or 0

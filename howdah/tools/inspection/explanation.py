@@ -75,7 +75,8 @@ def _overview(run: StoredRun, history: RunHistory, groups: list[Cohort]) -> Iter
         text = f"{counted(maps, 'map')} and {counted(reduces, 'reduce')} in {steps}"
     else:
         text = describe_plan(maps, reduces, sum(each.bytes for each in stages))
-    finished = sum(len(cohort.done) for cohort in groups)
+    # A task that came from the incremental cache succeeded with no attempt in this run.
+    finished = sum(1 for c in groups for t in c.tasks if t.winner or t.state == "SUCCEEDED")
     if total := maps + reduces:
         yield text + (f"; {finished:,} of {total:,} tasks succeeded." if finished < total else ".")
     ran = sum(1 for attempt in history.attempts.values() if attempt.node)

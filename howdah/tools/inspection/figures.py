@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from howdah.graph.protocol import Counters
 from howdah.runtime.units import counted, format_size
 
+STUCK_S = 5.0  # An attempt that makes no progress for this long is reported as stuck.
 _HELPERS = {"write": " (writing)", "reconcile": " (reconciling)", "assemble": " (assembling)"}
 _FLOW = {
     "MAP_INPUT": "read",

@@ -34,7 +34,7 @@ class Cohort:
         spec: JobSpec | None,
         caller: Caller,
     ) -> None:
-        self.step, self.kind, self.tasks = step, kind, tasks
+        self.kind, self.tasks = kind, tasks
         self.stage, self.label = history.stages[step], f"{KIND_NAMES[kind]}s"
         # These are the defaults if the run's record lacks them.
         self.settings = (

@@ -65,7 +65,7 @@ class AttemptHistory(Struct, gc=False):
 
     @property
     def working_s(self) -> float:
-        """Without a reduce's wait for maps."""
+        """Its running time, less a reduce's wait for maps."""
         return self.seconds if self.fed is None else self.left - self.fed
 
 
@@ -95,7 +95,7 @@ class StageHistory(Struct):
     reduces: int = 0
     split_size: int = 0
     bytes: int = 0
-    name: str = ""  # Its step's.
+    name: str = ""  # The name of its step.
     role: str = "step"
     upstream: tuple[int, ...] = ()  # The stages that it reads.
     inputs: tuple[str, ...] = ()  # The named inputs that it reads.
@@ -136,7 +136,7 @@ class RunHistory(Struct):
     stages: dict[int, StageHistory] = field(default_factory=dict)
     # The Workflow's states since it last resumed, and when it entered each.
     phases: list[tuple[float, str]] = field(default_factory=list)
-    cores: dict[str, int] = field(default_factory=dict)  # By node, of all there ever were.
+    cores: dict[str, int] = field(default_factory=dict)  # By node, including nodes that were lost.
     slots: int = 0  # The most cores that it had at once.
     incidents: list[Incident] = field(default_factory=list)
 

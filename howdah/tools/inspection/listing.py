@@ -15,7 +15,7 @@ from howdah.tools.events import Event
 from howdah.tools.inspection.log import Log
 from howdah.tools.inspection.names import Reference, no_such_task, parse_reference, shorten_ids
 
-# Each is a column, or of use only to programs.
+# These fields have a column of their own, or are of use only to programs.
 _NOT_DETAILS = {"time", "actor", "id", "event", "from", "to", "attempt_from", "attempt_to"}
 _NOT_DETAILS |= {"seq", "cause", "wait_us", "depth"}
 _STAGE_JOB = re.compile(r"^Job job_\d+_0*(\d+)$")
@@ -23,7 +23,7 @@ _BARE = re.compile(r"[^\s\"=]+")
 _SEPARATORS = re.compile("[-_ ]")
 _DETAIL_CHARACTERS = 200
 
-Moment = Callable[[Log, float], float]  # How far a line's time is past it.
+Moment = Callable[[Log, float], float]  # How many seconds a line's time is past the moment.
 
 
 def parse_moment(text: str) -> Moment:
@@ -102,9 +102,8 @@ class Selection:
         from howdah.cluster import node_manager  # noqa: F401
         from howdah.runtime.messages import Message
 
-        events = {
-            each.__name__ for kind in Message.__subclasses__() for each in kind.__subclasses__()
-        }
+        sent = (each for kind in Message.__subclasses__() for each in kind.__subclasses__())
+        events = {*Event, *(each.__name__ for each in sent)}  # A few log lines are not messages.
         for name in self._events.unknown():
             if _plain(name) not in map(_plain, events):
                 raise UsageError(f"There is no event {name}. {_nearest(name, events)}")

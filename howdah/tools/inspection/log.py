@@ -45,7 +45,6 @@ class LogLine(Struct, gc=False, kw_only=True):
     bytes: int = 0
     why: str = ""
     reason: str = ""
-    seconds: float = 0.0
     cpu_s: float = 0.0
     memory: int = 0
     fraction: float = 0.0
@@ -79,7 +78,7 @@ class Log:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.origin = 0.0  # When that clock read zero, as seen from the line just read.
+        self.origin = 0.0  # A line's time less this is its time on the job's clock.
         self.latest = 0.0  # Once all is read, the time of the last line.
         self.paused_s = 0.0  # Before the last resume.
         self.raw = b""
@@ -129,7 +128,7 @@ class Log:
         return self._salvage(self.raw, dict, self._number) or {}
 
     def reject(self) -> None:
-        """The line just read makes no sense."""
+        """Counts the line just read as damaged."""
         self._damaged.add(self._number)
 
     def describe_damage(self) -> str:

@@ -47,11 +47,11 @@ class _Replay:
         self._nodes: dict[str, int] = {}  # The cores of those that are up.
         self._stragglers: dict[str, str] = {}  # By task, until its backup is asked for.
         self._before_resume: list[AttemptHistory] = []
-        self._joining: float | None = None  # When a master began, until its job does.
+        self._joining: float | None = None  # When the master began to join a cluster.
         self._is_format_1 = False  # One Job actor ran the steps in turn, with no Workflow.
 
     def conclude(self, state: str) -> RunHistory:
-        """`state` counts if the log has no verdict, as after a second Ctrl-C."""
+        """`state` is used if the log has no verdict, as after a second Ctrl-C."""
         history = self._history
         latest = max((attempt.ended for attempt in history.attempts.values()), default=0.0)
         history.end = max(history.end, latest, self._log.latest - self._log.origin)
@@ -212,7 +212,10 @@ class _Replay:
         task.winner = self._history.attempts.get(line.attempt)
         if task.winner:
             task.winner.reason = ""  # An output that was lost with its node can still be on disk.
-        task.notes += ((now, f"The resumed job kept the result of {short(line.attempt)}."),)
+            note = f"The resumed job kept the result of {short(line.attempt)}."
+        else:
+            note = "The job reused its result from an earlier run."
+        task.notes += ((now, note),)
 
     def _rerun(self, line: LogLine, now: float) -> None:
         task = self._task(line.id)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import reduce
 
 from howdah.actors.job_state import add_counters
-from howdah.graph.operators import Exchange, Fused, NoteKeys, Op, Prune
+from howdah.graph.operators import Exchange, Fused, Op
 from howdah.graph.protocol import Counters
 from howdah.graph.spec import JobSpec
 from howdah.graph.stage import Stage
@@ -38,7 +38,7 @@ class StepHistory:
         self._is_join = bool(settings and any(each.is_held for each in settings.inputs))
 
     def rows(self) -> Iterator[tuple[str, str]]:
-        """What there is to say of it, each with its heading."""
+        """The step's facts, as (heading, text) pairs."""
         own = self.stages[0]
         if self.reads:
             yield "reads", ", ".join(self.reads)
@@ -76,9 +76,11 @@ def steps_of(history: RunHistory, spec: JobSpec | None) -> list[StepHistory]:
 
 
 def _verbs(history: RunHistory, stage: Stage) -> list[str]:
-    """A dataset's, in order. Of the two ways to join, only the one that was taken is told."""
+    """A dataset's verbs, in order. Of the two ways to join, only the one that ran is listed."""
     if not (pipeline := stage.pipeline):
         return []
+    if any(each.is_held for each in stage.inputs) and not history.stage(stage.number).maps:
+        return []  # A later stage's maps did this join, with the verbs before it.
     ran = {e.name for e in stage.inputs if e.stage is not None and history.stage(e.stage).maps}
     ops: list[Op | Exchange] = []
     for source, branch in zip(stage.inputs, pipeline.branches, strict=True):
@@ -86,7 +88,7 @@ def _verbs(history: RunHistory, stage: Stage) -> list[str]:
             own = _unfused(branch.ops)
             ops = [op for op in ops if op not in own] + own  # A verb after a union is told once.
     ops += [*filter(None, [pipeline.exchange]), *_unfused(pipeline.reduce_ops)]
-    return [describe(op) for op in ops if not isinstance(op, Prune | NoteKeys)]
+    return list(filter(None, map(describe, ops)))
 
 
 def _unfused(ops: tuple[Op, ...]) -> list[Op | Exchange]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from howdah.graph.ids import KIND_NAMES
 from howdah.runtime.units import counted, format_duration, format_size
+from howdah.tools.inspection.figures import STUCK_S
 from howdah.tools.inspection.history import AttemptHistory, LastStatus, RunHistory, TaskHistory
 from howdah.tools.inspection.names import short, shorten_ids
 from howdah.tools.inspection.prose import (
@@ -17,7 +18,6 @@ from howdah.tools.inspection.prose import (
     span,
 )
 
-_STUCK_S = 5.0
 _PLACES = {
     "DATA_LOCAL": "which holds its input",
     "RACK_LOCAL": "in the same rack as its input, since no node that holds it had room",
@@ -54,7 +54,7 @@ def describe_status(status: LastStatus) -> Text:
     text = f"{status.fraction:.0%} done"
     if status.at:
         text += f", at {status.at}"
-    if status.quiet_s >= _STUCK_S:
+    if status.quiet_s >= STUCK_S:
         text += f", with no progress for {format_duration(status.quiet_s)}"
     return Verbatim(f'{text}, saying "{status.text}"' if status.text else text)
 

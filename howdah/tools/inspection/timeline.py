@@ -66,7 +66,7 @@ def usage(history: RunHistory) -> tuple[list[float], list[int]]:
 
 
 def _stretches(attempt: AttemptHistory) -> Iterator[tuple[float, float, float, int]]:
-    """From one of the node's reports to the next. With no report, only the peak is known."""
+    """(start, end, cores, memory) between the node's reports. With none, memory is the peak."""
     if attempt.launched is None:
         return
     samples = attempt.samples or []

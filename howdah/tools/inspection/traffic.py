@@ -14,7 +14,7 @@ WHOLE_TASK = -1
 _REPEATED = frozenset(
     {Event.STATUS_UPDATE, Event.ATTEMPT_PROGRESSED, Event.SEND_MAP_OUTPUTS, Event.TELL_CONTAINER}
 )
-_SENDERS_KEPT = 100_000  # Only a timer's cause is further back.
+_SENDERS_KEPT = 100_000  # Lines. Only a timer's cause lies further back in the log than this.
 
 
 class _Handled(Struct, gc=False, kw_only=True):
@@ -52,7 +52,7 @@ class Traffic:
         # before, its shape, its attempt's number, and how often it was repeated.
         self.messages: defaultdict[str, list[int]] = defaultdict(list)
         self._last_ms: dict[str, int] = {}
-        self._repeats: dict[tuple[str, int], int] = {}  # Where each count is.
+        self._repeats: dict[tuple[str, int], int] = {}  # Each repeat count's index in `messages`.
         self._owners = {each: (task_of(each), number_of(each)) for each in history.attempts}
         self._read(log, MAILBOX_BINS / (history.end or 1))
 

@@ -1,11 +1,13 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from workspace import ROOT
 
 from howdah.commit.locks import Lock
-from howdah.commit.runs import RunFolder
 
 FAILING_REDUCE = "def mapper(line): yield line, 1\ndef reducer(key, ones): yield 1 / 0\n"
 
@@ -73,13 +75,49 @@ def test_files_left_in_working_folders_go_only_when_asked(workspace):
     assert "Removed" in workspace.run("clean", "--all").stdout
 
 
+def test_a_later_releases_run_is_listed_but_neither_read_nor_removed(workspace):
+    run = workspace.write(".howdah/job_1_0001/run.json", '{"version": 99}').parent
+    (run / "events.jsonl").touch()
+    lock = Lock(str(run / "lock"))
+    assert " RUNNING " in workspace.run("runs").stdout
+    lock.release()
+    assert " UNREADABLE " in workspace.run("runs").stdout
+    assert "newer Howdah" in workspace.run("explain", expect=2).stderr
+    assert "Kept job_1_0001" in workspace.run("clean", "--all").stdout
+
+
 def test_having_no_runs_is_said_plainly(workspace):
     assert "no runs" in workspace.run("runs").stderr
     assert "Nothing to remove" in workspace.run("clean").stdout
     assert "no runs" in workspace.run("explain", expect=2).stderr
 
 
-def test_a_run_that_kept_notes_is_removed_whole(workspace, resumable):
-    Path(RunFolder(str(resumable)).notes).write_text("WARNING a note")
+def test_a_run_that_kept_notes_and_a_cluster_log_is_removed_whole(workspace, resumable):
+    for name in ("master.log", "cluster.log"):
+        (resumable / name).write_text("WARNING a note")
     workspace.run("clean", "--all")
     assert not resumable.exists()
+
+
+_COME_AND_GO = """
+import contextlib, os, sys
+from howdah.commit.runs import RunFolder, remove_empty_home
+
+print(flush=True)
+sys.stdin.read()
+for _ in range(1000):
+    os.rmdir(RunFolder.create(sys.argv[1]).path)
+    with contextlib.suppress(FileNotFoundError):
+        remove_empty_home(sys.argv[1])
+"""
+
+
+def test_programs_that_make_and_remove_the_home_at_once_do_not_fail(workspace):
+    options = {"command": [sys.executable], "cwd": ROOT, "stdin": subprocess.PIPE}
+    home = workspace.path / ".howdah"
+    programs = [workspace.start("-c", _COME_AND_GO, home, **options) for _ in range(3)]
+    for program in programs:
+        program.stdout.readline()
+    for program in programs:  # All are ready, and start together.
+        program.stdin.close()
+    assert [(each.stderr.read(), each.wait()) for each in programs] == [("", 0)] * 3

@@ -162,6 +162,15 @@ def test_results_that_a_resume_cannot_keep_are_called_redone(workspace):
     assert re.search(r"1 redone \(m0\).* could not keep", workspace.run("explain").stdout)
 
 
+def test_a_task_from_the_incremental_cache_counts_as_succeeded(workspace):
+    workspace.job(files=["a\n", "b\n"])
+    workspace.run("job.toml", "--incremental")
+    workspace.write("in/001.txt", "changed\n")
+    assert workspace.run("job.toml", "--incremental", "--json").counter("RECOVERED_MAPS") == 1
+    assert "tasks succeeded" not in workspace.run("explain").stdout  # As in "2 of 3 tasks".
+    assert "reused its result from an earlier run" in workspace.run("explain", "m0").stdout
+
+
 def test_an_output_names_its_run_from_any_folder(workspace):
     hold = crash(workspace)
     elsewhere = workspace.path / "elsewhere"

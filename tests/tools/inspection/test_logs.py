@@ -80,6 +80,12 @@ def test_filters_choose_by_actor_and_event(eventful):
     assert chosen("--actor", "m1") == about
 
 
+def test_a_report_is_private_even_if_it_replaces_a_public_file(eventful):
+    (page := eventful.write("public.html", "old")).chmod(0o644)
+    eventful.run("report", "-o", "public.html")
+    assert page.stat().st_mode & 0o777 == 0o600
+
+
 def test_filters_choose_by_time(eventful):
     lines = eventful.events()
     moment = eventful.events(event="NodeLost")[0]["time"] - 5e-7
@@ -101,6 +107,7 @@ def test_the_clock_stands_still_between_a_crash_and_the_resume(workspace):
     [
         (["logs", "--actor", "alocator"], "nearest are Allocator"),
         (["logs", "--event", "NodeLots"], "nearest are NodeLost"),
+        (["logs", "--event", "LeftClustre"], "nearest are LeftCluster"),
         (["logs", "--since", "teatime"], "not a time"),
         (["logs", "m1_7"], "no attempt m1_7"),
         (["logs", "job_1_0001"], "The nearest: job_"),
