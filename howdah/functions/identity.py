@@ -31,7 +31,7 @@ from howdah.functions.libraries import PIPELINE_MODULE, is_own
 from howdah.functions.pickling import PLAIN
 from howdah.functions.sources import LOOKS_UP_GLOBALS, LOOKS_UP_NAMES, READS_DOCSTRINGS, meaning_of
 
-_ROOT = "the function"
+ROOT = "the function"  # The name of the part that the others are reached from.
 _HEAP_TYPE = 1 << 9
 # What Python or a library notes on a class as it is made or used. Its other parts decide these.
 _DERIVED = {"__dict__", "__weakref__", "__module__", "__doc__", "__firstlineno__", "__slotnames__"}
@@ -78,9 +78,9 @@ class _Walk:
         self._waiting: deque[tuple[str, Callable[[], object]]] = deque()
         self._own_id = ""  # That of the class in hand. Some libraries write it into its attributes.
         if _is_definition(root):
-            self._definition(root, _ROOT)
+            self._definition(root, ROOT)
         else:
-            self._part(None, _ROOT, root, lambda: root)
+            self._part(None, ROOT, root, lambda: root)
         while self._waiting:
             label, describe = self._waiting.popleft()
             self._own_id = ""

@@ -164,6 +164,12 @@ def test_a_change_stops_the_action_until_it_is_kept_or_redone():
     stops("of `ask`, so `note` cannot keep them", settings="on_change='keep'", function="note")
 
 
+def test_a_change_to_the_further_arguments_is_named():
+    more = "def repeat(word, times): return ask(word) * times"
+    assert asked("a", "args=[1]", more, "repeat") == ["A"]
+    stops("but `args` or `kwargs` changed. No call", "a", "args=[2]", more, "repeat")
+
+
 def test_a_function_that_has_stored_nothing_may_change():
     with pytest.raises(JobFailed, match="TypeError"):
         asked(settings="retries=0", more="TIMES = None")

@@ -11,6 +11,7 @@ from workspace import ROOT
 
 import howdah
 from howdah import JobFailed, task
+from howdah.graph.errors import UsageError
 
 LENIENT = {"limits": {"bad_records": 5}}
 
@@ -161,3 +162,8 @@ def test_no_message_that_can_reach_python_spells_out_an_option_of_the_command_li
                 search(ast.parse(source), f"{path.relative_to(package)}:")
     assert any(place.startswith("cli/") for place in found)
     assert [place for place in found if not place.startswith(exempt)] == []
+
+
+def test_an_actions_setting_that_is_given_to_read_is_sent_on():
+    with pytest.raises(UsageError, match=r"no setting `split_size`\. Give it to the action"):
+        howdah.read("in", split_size="1MB")

@@ -192,6 +192,8 @@ def test_a_scripts_large_array_is_kept_for_debug_until_its_run_is_cleaned(space)
 def test_a_pipeline_script_that_cannot_be_loaded_is_a_mistake_of_usage(space):
     space.write("chain.py", "import howdah\npipeline = howdah.items([1]).mapp(str)")
     assert 'chain.py", line 2' in space.run("chain.py", "--output=out", expect=2).stderr
+    space.write("chain.py", "import howdah\npipeline = howdah.items([1]).to(rows_per_file=1)")
+    assert "for a dataset in a dict" in space.run("chain.py", "--output=out", expect=2).stderr
     space.write("chain.py", "pipeline = [1]")
     assert "is not a dataset" in space.run("chain.py", "--output=out", expect=2).stderr
 

@@ -112,11 +112,17 @@ def load_pipeline(script: str, params: Mapping[str, Any]) -> object:
 
 def _stages_of(script: str, config: Config) -> tuple[Stage, ...]:
     from howdah.api.datasets.compiling import compile_dataset
-    from howdah.api.datasets.outputs import node_to_write
+    from howdah.api.datasets.outputs import Destined, node_to_write
     from howdah.functions import large_values
 
     sys.argv[:], sys.dont_write_bytecode = [script], True
-    pipeline = node_to_write(load_pipeline(script, config["job"].get("params") or {}))
+    found = load_pipeline(script, config["job"].get("params") or {})
+    if isinstance(found, Destined):
+        raise UsageError(
+            f"`pipeline` in {script} ends in `to`, which is for a dataset in a dict. "
+            "Put it in one, or give its settings under [job] or with --set."
+        )
+    pipeline = node_to_write(found)
     if not pipeline:
         raise UsageError(
             f"The job has no input, and `pipeline` in {script} is not a dataset. Give --input, "

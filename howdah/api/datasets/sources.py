@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar, Unpack
 
 from howdah.api.datasets.dataset import Dataset
-from howdah.api.datasets.settings import Path, ReadSettings
+from howdah.api.datasets.settings import ActionSettings, Path, ReadSettings
 from howdah.api.datasets.stored import Stored
 from howdah.api.result import Result
 from howdah.commit.input_listing import files_and_format
@@ -43,6 +43,8 @@ def read(path: Path | Sequence[Path] | Result, **settings: Unpack[ReadSettings])
         if not (written := path._as_input()).paths:
             return items([])
         table = {"format": written.reading.format} | table | {"path": written.paths}
+    for name in sorted(settings.keys() & ActionSettings.__annotations__):
+        raise UsageError(f"{_LABEL} has no setting `{name}`. Give it to the action.")
     table = with_paths(check_keys(table, "input", _LABEL), os.getcwd(), _LABEL)
     if not (paths := table.pop("path")):
         raise ValueError("howdah.read needs at least one path.")

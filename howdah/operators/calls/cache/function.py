@@ -8,7 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from howdah.functions.identity import Identity, identity_of
+from howdah.functions.identity import ROOT, Identity, identity_of
+from howdah.functions.kinds import WithArguments
 from howdah.graph.errors import UsageError
 from howdah.graph.operators import Call, Finish, Pipeline
 from howdah.graph.plan import CachePlan, display_path
@@ -96,6 +97,8 @@ def _current(
         )
     # Code counts by its instructions, which differ between versions of Python.
     parts = identity.parts | {"the version of Python": "{}.{}".format(*sys.version_info)}
+    if isinstance(function, WithArguments):  # The function within has a part of its own.
+        parts["`args` or `kwargs`"] = parts.pop(ROOT)
     for name, value in stage.params.items() if "params" in identity.names else ():
         parts[f"the parameter `{name}`"] = identity_of(value).digest
     for name, digest in files.digests.items():
