@@ -9,12 +9,7 @@ from msgspec.structs import replace
 
 from howdah.graph.spec import JobSpec
 from howdah.graph.stage import Stage, source_and_name, with_step
-from howdah.hadoop.command_line import (
-    named_scripts,
-    neighbours,
-    split_words,
-    with_program,
-)
+from howdah.hadoop.command_line import named_scripts, neighbours, split_words, with_path
 from howdah.hadoop.command_step import reducers_of
 from howdah.hadoop.limits import classify
 from howdah.hadoop.properties import normalise, note_on_tuning
@@ -59,25 +54,24 @@ def _note_on_unused(stage: Stage) -> list[str]:
 
 
 def _ship(stage: Stage, role: str, folders: Sequence[str]) -> Stage:
-    command = getattr(stage.step, role)
-    if not (words := split_words(command or "")):
+    """Adds a command's scripts to the stage's `files`, from the first of `folders` with each."""
+    if not (command := getattr(stage.step, role)):
         return stage
     given = {
         name: source for source, name in map(source_and_name, (*stage.files, *stage.step.archives))
     }
     added: dict[str, str] = {}
     for folder in folders:
+        words = split_words(command)
         for word in dict.fromkeys(named_scripts(words, folder)):
             name, path = os.path.normpath(word), os.path.normpath(os.path.join(folder, word))
             if name.split("/")[0] in given or name in given or name in added:
                 continue
             copies = [copy for copy, source in given.items() if source == path]
             if copies and word == words[0]:
-                command = with_program(command, copies[0])
-            elif name.startswith("../"):  # No copy can have that name.
-                command = (
-                    with_program(command, path) if word == words[0] else command.replace(word, path)
-                )
+                command = with_path(command, word, copies[0])
+            elif name.startswith("../"):  # A copy would be outside the working folder.
+                command = with_path(command, word, path)
             elif not os.path.isabs(name):
                 added |= {os.path.relpath(file, folder): file for file in (path, *neighbours(path))}
     files = [

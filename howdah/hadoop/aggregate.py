@@ -16,7 +16,7 @@ from howdah.runtime.display import excerpt
 from howdah.schema.arrays import KEY, Array, batch_of, from_bytes
 from howdah.shuffle.order import Chunk, already_sorted
 
-Values = Iterator[list[bytes]]  # One key's, a list at a time.
+Values = Iterator[list[bytes]]  # One key's values, a list at a time.
 
 _LONG = re.compile(rb"[-+]?[0-9]{1,100}")
 _DOUBLE = re.compile(
@@ -41,7 +41,8 @@ def _longs(function: Callable[[Iterable[int]], int]) -> Callable[[Values], bytes
 
 def _double_sum(lists: Values) -> bytes:
     numbers = chain.from_iterable(map(float, _checked(values, _DOUBLE)) for values in lists)
-    return java_double(reduce(operator.add, numbers, 0.0))  # `sum` rounds by Python's version.
+    # Since Python 3.12, `sum` corrects for rounding, and so can differ from Java's plain addition.
+    return java_double(reduce(operator.add, numbers, 0.0))
 
 
 def _as_utf16(value: bytes) -> bytes:
@@ -85,7 +86,7 @@ def java_double(number: float) -> bytes:
 
 
 def aggregate(chunks: Iterable[Chunk]) -> Iterator[tuple[Array, Array]]:
-    """Columns of ids and results, from sorted rows whose lines have one byte after the key."""
+    """Yields columns of ids and results. Each of the sorted lines has a tab after its key."""
     ids: list[bytes] = []
     results: list[bytes] = []
     for key, pieces in groupby(_pieces(chunks), operator.itemgetter(0)):

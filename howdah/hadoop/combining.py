@@ -11,7 +11,7 @@ from howdah.shuffle.order import order_of_keys, order_of_numbers
 def sorted_runs(
     rows: Iterable[tuple[Batch, Numbers]], buffer_bytes: int
 ) -> Iterator[tuple[Batch, int]]:
-    """Each time that the buffer fills, every partition's rows in key order, and its number."""
+    """Whenever the buffer fills, yields each partition's rows in key order, with its number."""
     held: list[tuple[Batch, Numbers]] = []
     size = 0
     for batch, partitions in rows:

@@ -13,15 +13,21 @@ _EXTENSIONS = (".py", ".sh", ".awk", ".sed", ".jq", ".pl", ".rb", ".R", ".js", "
 
 
 def split_words(command: str) -> list[str]:
-    """As Hadoop does, not as a shell does: a quote also ends a word, and empty words vanish."""
+    """Splits as Hadoop does, not as a shell does: a quote ends a word, and empty words vanish."""
     return [word for groups in _WORD.findall(command) if (word := "".join(groups))]
 
 
-def with_program(command: str, program: str) -> str:
-    """The command with another first word."""
-    first = next(match for match in _WORD.finditer(command) if any(match.groups()))
-    quote = "'" if '"' in program else '"' if re.search("[ ']", program) else ""
-    return f"{quote}{program}{quote}{command[first.end() :]}"
+def with_path(command: str, old: str, new: str) -> str:
+    """Replaces a path wherever it is a word of the command, or of a script in `sh -c '...'`."""
+    quote = "'" if '"' in new else '"' if re.search("[ ']", new) else ""
+
+    def rewrite(word: re.Match[str]) -> str:
+        if old in word.groups():
+            mark = quote or word[0].partition(old)[0]  # Its own quotes may be what ends the word.
+            return f"{mark}{new}{mark}"
+        return _PATH.sub(lambda path: new if path[0] == old else path[0], word[0])
+
+    return _WORD.sub(rewrite, command)
 
 
 def is_interpreter(word: str) -> bool:
@@ -41,7 +47,7 @@ def head_of(path: str) -> bytes:
 def named_scripts(words: Sequence[str], folder: str) -> Iterator[str]:
     """The words, even inside `sh -c '...'`, that name a script when read from `folder`.
 
-    Not every file that is named: a log that the command appends to is not its code.
+    Other files are left out, since a log that the command appends to is not its code.
     """
     inner = [path for word in words for path in _PATH.findall(word)]
     for paths in (words, inner):
@@ -56,7 +62,8 @@ def named_scripts(words: Sequence[str], folder: str) -> Iterator[str]:
 
 
 def _runs_next(before: Sequence[str]) -> bool:
-    if before and before[-1] == "-f":  # But not as in `test -f`.
+    """Whether the word after these is run as code: after `awk -f`, say, but not `test -f`."""
+    if before and before[-1] == "-f":
         return any(word.endswith(("awk", "sed", "jq")) for word in before)
     return not before or is_interpreter(before[-1])
 
@@ -70,7 +77,7 @@ def neighbours(script: str) -> list[str]:
 
     class Finder(ModuleFinder):
         def import_module(self, name: str, full_name: str, parent: Any) -> Any:
-            """The standard one stops for good at a package without an `__init__.py`."""
+            """Goes on past a package with no `__init__.py`, where ModuleFinder would raise."""
             try:
                 return super().import_module(name, full_name, parent)
             except AttributeError:
@@ -79,7 +86,7 @@ def neighbours(script: str) -> list[str]:
                 return package
 
     finder = Finder([os.path.dirname(script)])
-    with suppress(Exception):  # It may be for another Python. What was found so far still counts.
+    with suppress(Exception):  # The script may be for another Python. Keep what was found so far.
         finder.run_script(script)
     paths = (getattr(module, "__file__", None) for module in finder.modules.values())
     return sorted({path for path in paths if path and path != script})

@@ -31,7 +31,7 @@ class CommandStep(Struct, frozen=True, kw_only=True):
     combiner: Command | None
     reducer: Command | None
     aggregates: bool = False
-    keyed_by_offset: bool = False  # Hadoop's identity mapper, whose keys are numbers.
+    keyed_by_offset: bool = False  # Hadoop's identity mapper, whose keys are byte offsets.
     reducers: int | None  # None if Howdah chooses.
     properties: Properties
     environment: dict[str, str]
@@ -56,7 +56,7 @@ class CommandStep(Struct, frozen=True, kw_only=True):
 
 
 def command_step_of(stage: Stage) -> CommandStep:
-    """For a stage that has commands."""
+    """The step of a stage that names commands. `mrjobs.py` makes those of an MRJob."""
     properties = properties_of(stage)
     if stage.step.script or stage.step.functions or stage.step.args:
         raise UsageError("A step has either commands or a script with its `args`, not both.")
@@ -86,21 +86,17 @@ def reducers_of(stage: Stage) -> int | None:
 
 
 def wanted_reducers(stage: Stage, properties: Properties) -> int | None:
-    given = names.PropertyReader(properties).whole(names.REDUCES, 0, 100_000)
+    given = names.PropertyReader(properties).whole(names.REDUCES, 0, names.MOST_REDUCERS)
     return given if stage.reducers is None else stage.reducers
 
 
 def properties_of(stage: Stage) -> Properties:
     """The stage's settings as properties. Refuses those that only Python functions can honour."""
     readings = [source.reading for source in stage.inputs if source.stage is None]
-    unfit = [f"`{name}`" for name in ("sort", "sort_values") if _differs(stage.step, Step(), name)]
+    unfit = _differing(stage.step, Step(), ("sort", "sort_values"))
     for reading in readings:
-        plain = ReadOptions(
-            format=reading.format, skip_rows=None if reading.skip_rows else reading.skip_rows
-        )
-        unfit += (
-            f"`{name}`" for name in ReadOptions.__struct_fields__ if _differs(reading, plain, name)
-        )
+        plain = ReadOptions(format=reading.format, skip_rows=0 if reading.skip_rows == 0 else None)
+        unfit += _differing(reading, plain, ReadOptions.__struct_fields__)
         if reading.format not in ("text", "bytes", "key-value"):
             unfit.append(f'`format = "{reading.format}"`')
     if (stage.files_per_task or 1) > 1:
@@ -114,8 +110,8 @@ def properties_of(stage: Stage) -> Properties:
     return names.normalise(implied, stage.step.hadoop)
 
 
-def _differs(one: Struct, other: Struct, name: str) -> bool:
-    return bool(getattr(one, name) != getattr(other, name))
+def _differing(one: Struct, other: Struct, fields: tuple[str, ...]) -> list[str]:
+    return [f"`{name}`" for name in fields if getattr(one, name) != getattr(other, name)]
 
 
 def _command(command: str | None) -> Command | None:

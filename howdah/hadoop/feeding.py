@@ -14,7 +14,8 @@ from howdah.formats.base.compression import codec_of
 from howdah.formats.base.first_records import first_records
 from howdah.formats.base.source import open_source
 from howdah.formats.lines.text_writer import format_result
-from howdah.graph.plan import Piece, Split
+from howdah.graph.errors import DataError
+from howdah.graph.plan import Piece, Split, display_path
 from howdah.graph.stage import ReadOptions
 from howdah.hadoop.lines import KeyedLines, bytes_of, unify_line_ends
 from howdah.hadoop.settings import Framing, Settings, read_settings
@@ -29,13 +30,18 @@ _BY_OFFSET = read_settings({})._replace(feeds_key=True, map_input_separator=b"\t
 
 
 def feed_lines(
-    attempt: TaskContext, piece: Piece, settings: Settings, limit: int | None = None
+    attempt: TaskContext, piece: Piece, settings: Settings, limit: int | None, has_command: bool
 ) -> Iterator[bytes]:
     piece, consumed = owned(piece, settings), 0
     for chunk in read_chunks(piece, _CHUNK_BYTES, settings.record_delimiter):
         if limit:
             chunk = _first_lines(attempt, chunk, settings.record_delimiter, limit)
         data, count = _render(chunk, settings)
+        if settings.record_delimiter and not has_command and len(data.splitlines()) != count:
+            raise DataError(
+                f"A record of {display_path(piece.file.path)} holds a line end, and a job with no "
+                "command passes on each record as one line. Give a -mapper that joins its lines."
+            )
         attempt.counters["MAP_INPUT_RECORDS"] += count
         yield data
         if attempt.counters["MAP_INPUT_RECORDS"] == limit:
@@ -47,7 +53,7 @@ def feed_lines(
 def _first_lines(
     attempt: TaskContext, chunk: ByteChunk, delimiter: bytes | None, limit: int
 ) -> ByteChunk:
-    """As much of the chunk as keeps the attempt's records within `limit`."""
+    """Cuts the chunk short, so that the attempt reads at most `limit` records in all."""
     left, starts = limit - attempt.counters["MAP_INPUT_RECORDS"], record_starts(chunk, delimiter)
     if len(starts) <= left:
         return chunk
@@ -79,7 +85,7 @@ def _render(chunk: ByteChunk, settings: Settings) -> tuple[bytes, int]:
 
 
 def feed_results(attempt: TaskContext, split: Split, numbered: bool) -> Iterator[bytes]:
-    """An earlier stage's results as lines. Hadoop's identity mapper has each one `numbered`."""
+    """An earlier stage's results as lines. With `numbered`, each starts with its byte offset."""
     consumed = 0
     for piece in split.pieces:
         offset = piece.start

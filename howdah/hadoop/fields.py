@@ -1,4 +1,4 @@
-"""Picks out the bytes of each key that a `-k` option means."""
+"""Picks out the bytes of each key that a `-k` option selects."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,11 +12,11 @@ from howdah.schema.arrays import Array, Numbers
 def select(
     keys: Spans, specs: Sequence[KeySpec], separator: bytes
 ) -> Iterator[tuple[Array, Numbers]]:
-    """For each spec, its bytes, and whether each key reaches its start."""
+    """For each spec, yields the bytes that it selects, and which keys are long enough for it."""
     separators = Separators(keys, separator)
 
     def start_of(field: int) -> Numbers:
-        """Past the key's end, where there is no such field."""
+        """Where the field starts in each key, or past the end of a key that lacks it."""
         return keys.starts if field == 1 else separators.nth(field - 1) + len(separator)
 
     for spec in specs:

@@ -78,7 +78,7 @@ def _hash(units: Numbers, offsets: Numbers, initial: Numbers | np.uint32) -> Num
 
 
 def _power(exponents: Numbers) -> Numbers:
-    """Of 31, for exponents below 2**31."""
+    """`31 ** exponents` in 32 bits, for exponents below 2**31."""
     high = _powers(pow(31, _WINDOW, _MODULUS), 2 * _WINDOW)[exponents >> _WINDOW_BITS]
     powers: Numbers = high * _powers(31, _WINDOW)[exponents & (_WINDOW - 1)]
     return powers

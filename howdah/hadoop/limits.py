@@ -23,7 +23,7 @@ class ClassifiedProperties(NamedTuple):
 def classify(properties: Properties) -> ClassifiedProperties:
     for name in _FILE_SYSTEMS:
         if not (properties.get(name) or "local").strip().startswith(("file:", "local")):
-            raise UsageError(f"{name} is {properties[name]!r}, but Howdah reads local files only.")
+            raise UsageError(f"{name} is {properties[name]!r}, but must be the local file system.")
     read, notes = PropertyReader(properties), []
 
     def for_both(suffix: str, values: list[Any]) -> Any:

@@ -22,7 +22,7 @@ from howdah.schema.arrays import (
 
 
 def whole_lines(stream: Iterable[bytes], size: int, returns_end_lines: bool) -> Iterator[Array]:
-    """Columns of lines that end in LF. Their bounds do not depend on how the bytes arrived."""
+    """Columns of lines that end in LF. Where a column ends is the same however the bytes come."""
     held, searched = bytearray(), size
     for data in _with_line_feeds(stream) if returns_end_lines else stream:
         held += data
@@ -74,7 +74,7 @@ class Spans:
 
     @classmethod
     def of(cls, column: Array, less: int = 0) -> Self:
-        """Whole rows, less some bytes at their ends."""
+        """Each whole row, but for its last `less` bytes."""
         offsets, data = offsets_and_data(column)
         offsets = offsets.astype(np.int64)
         return cls(data[: offsets[-1]], offsets[:-1], offsets[1:] - less)

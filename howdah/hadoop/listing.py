@@ -45,7 +45,7 @@ def list_words(words: Sequence[str], output: str, recursive: bool, ignore_folder
             groups.append(_in_bucket(path, output, recursive, ignore_folders))
             continue
         patterns = [path] if os.path.lexists(path) else [_as_glob(p) for p in _expand_braces(path)]
-        matches = {p: [p] if os.path.lexists(p) else glob.glob(p) for p in patterns}
+        matches = {p: [p] if os.path.lexists(p) else glob.glob(p, recursive=True) for p in patterns}
         if not any(matches.values()):
             problem = "matches no files" if re.search(r"[*?[{]", path) else "does not exist"
             raise UsageError(f"The input {path} {problem}.")
@@ -63,7 +63,7 @@ def list_words(words: Sequence[str], output: str, recursive: bool, ignore_folder
 
 
 def _in_bucket(url: str, output: str, recursive: bool, ignore_folders: bool) -> list[str]:
-    """As `_readable`, for every alternative in the URL's braces."""
+    """Does for a URL what `_readable` does for a path, once for each alternative in braces."""
     patterns: list[str] = []
     for pattern in map(_as_glob, _expand_braces(url)):
         try:
@@ -117,13 +117,14 @@ def _expand_braces(path: str) -> list[str]:
 
 
 def _as_glob(pattern: str) -> str:
+    """Hadoop's glob as Howdah's."""
     return re.sub(r"\\(.)|\[\^", lambda match: glob.escape(match[1]) if match[1] else "[!", pattern)
 
 
 def _readable(
     pattern: str, matches: list[str], output: str, recursive: bool, ignore_folders: bool
 ) -> Iterator[str]:
-    """The pattern itself, unless Howdah would find other files in it than Hadoop does."""
+    """Yields the pattern, or its files if Howdah would enter folders that Hadoop leaves out."""
     folders = [path for path in matches if os.path.isdir(path) and _is_input(path, output, pattern)]
     inside = {folder: _entries(folder, output) for folder in folders}
     inner = [path for paths in inside.values() for path in paths if os.path.isdir(path)]

@@ -36,7 +36,7 @@ _SORT_VALUES = {
     "mapreduce.partition.keypartitioner.options": "-k1,1",
     names.PARTITIONER: "KeyFieldBasedPartitioner",
 }
-# Of mrjob's own options, those that are honoured, or that ask for what Howdah does anyway.
+# mrjob's own options that Howdah honours, and the values that ask for what it does anyway.
 _HONOURED = {"jobconf", "cmdenv", "upload_files", "upload_dirs", "upload_archives", "py_files"}
 _HARMLESS = [("runner", "local"), ("runner", "inline"), ("conf_paths", []), ("cat_output", False)]
 
@@ -153,25 +153,25 @@ class _Shipment(NamedTuple):
     environment: dict[str, str]
 
 
-def _ship(job: Any, step: Stage, spec: JobSettings) -> _Shipment:
+def _ship(job: Any, stage: Stage, spec: JobSettings) -> _Shipment:
     asked = job._job_kwargs()
     libraries = _found(job.options.py_files or (), spec)
     files = [*_found([*asked["upload_files"], *asked["upload_dirs"]], spec), *libraries]
-    taken = {name: source for source, name in map(source_and_name, (*files, *step.files))}
+    taken = {name: source for source, name in map(source_and_name, (*files, *stage.files))}
     options = []
     for option in job._non_option_kwargs()["extra_args"]:
-        if isinstance(option, dict):  # A file. It is passed on by its copy's name, so any will do.
+        if isinstance(option, dict):  # A file option. Tasks get its copy's name, which may change.
             [source] = _found([option["path"]], spec)
             option = option["name"] or os.path.basename(source)
             while taken.setdefault(option, source) != source:
                 option = f"1-{option}"
             files.append(f"{source}#{option}")
         options.append(option)
-    environment = {**(job.options.cmdenv or {}), **step.env}
+    environment = {**(job.options.cmdenv or {}), **stage.env}
     # The script runs where it lies, and must still import what was shipped with it.
     inherited = environment.get("PYTHONPATH") or os.environ.get("PYTHONPATH")
     paths = [os.curdir, *(source_and_name(each)[1] for each in libraries), inherited]
-    program = [step.step.script or ""]
+    program = [stage.step.script or ""]
     if (package := Importer.package_of(program[0])) and package.module:
         paths = [package.root, os.path.dirname(program[0]), *paths]
         program = ["-m", package.module]
@@ -199,7 +199,7 @@ def _command(description: Mapping[str, Any], script_words: list[str]) -> Command
 
 
 def _found(uploads: Sequence[str], spec: JobSettings) -> list[str]:
-    """Absolute paths, each with any `#name`."""
+    """Finds each upload in the job's folders. Returns absolute paths, which keep any `#name`."""
     found = []
     for upload in uploads:
         path = expand_path(local_path(upload, "The job's file")).removesuffix("#")

@@ -51,7 +51,7 @@ class StreamingJob(NamedTuple):
 
 
 def split_options(arguments: Sequence[str]) -> tuple[Given, list[str]]:
-    """Hadoop's options, and the words of those that start with `--`, which are Howdah's."""
+    """Separates Hadoop's options from the words of Howdah's own, which start with `--`."""
     given: Given = defaultdict(list)
     ours: list[str] = []
     words = list(reversed(arguments))
@@ -98,7 +98,7 @@ def read_job(given: Given) -> StreamingJob:
     one = {option: given[option][0] for option in _ONCE if option in given}
     properties, output = _properties(given, one), data_path(one["-output"], "-output")
     read = names.PropertyReader(properties)
-    reducers = read.whole(names.REDUCES, 0, 100_000)
+    reducers = read.whole(names.REDUCES, 0, names.MOST_REDUCERS)
     recursive, ignore_folders = bool(read.flag(names.RECURSIVE)), bool(read.flag(IGNORE_FOLDERS))
     listing = list_words(given["-input"], output, recursive, ignore_folders)
     properties = {name: text for name, text in properties.items() if name not in read.asked}
@@ -123,7 +123,7 @@ def read_job(given: Given) -> StreamingJob:
 def _properties(given: Given, one: dict[str, str]) -> Properties:
     options = {name: one[option] for option, name in _CLASSES.items() if option in one}
     if "-numReduceTasks" in one:
-        names.PropertyReader(one).whole("-numReduceTasks", 0, 100_000)
+        names.PropertyReader(one).whole("-numReduceTasks", 0, names.MOST_REDUCERS)
         options[names.REDUCES] = one["-numReduceTasks"]
     if "-io" in one:
         names.PropertyReader(one).choice("-io", {"text": None, "keyonlytext": None})

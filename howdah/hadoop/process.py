@@ -28,7 +28,7 @@ _UNREAD_BYTES = 128 << 10  # Hadoop's buffer lets a command leave this much inpu
 _TICK_S = 0.05
 _NAP_S = 0.002
 _QUIET_S = 2.0  # How long a silent background child may hold the pipes after the command's exit.
-_LINGER_S = 10.0  # How long one that keeps printing may.
+_LINGER_S = 10.0  # How long a background child that keeps printing may hold them.
 _SHELL_WORDS = frozenset({"|", "||", "&&", ";", "<", ">", ">>", "2>&1"})
 
 
@@ -85,7 +85,7 @@ def run_command(
 
 
 class _Stdin:
-    """Keeps the reading end open too: no write can fail, and what is left can be measured."""
+    """A command's stdin. We hold both ends, so no write fails and unread input can be measured."""
 
     def __init__(self, feed: Iterable[Bytes], cleanup: ExitStack) -> None:
         self._feed = filter(len, feed)
@@ -110,7 +110,7 @@ class _Stdin:
         return int.from_bytes(fcntl.ioctl(self.theirs, termios.FIONREAD, bytes(4)), sys.byteorder)
 
     def drain(self, moved: Callable[[], None]) -> int:
-        """Returns what is unread. The rest of the feed is drawn, to be counted and checked."""
+        """Returns how many bytes are unread. Exhausts the feed, which counts and checks records."""
         unread = self.in_pipe() + len(self._pending)
         for data in self._feed:
             unread += len(data)

@@ -17,7 +17,7 @@ from howdah.hadoop.command_step import CommandStep, command_step_of
 from howdah.hadoop.executables import locate
 from howdah.hadoop.keyspec import KeySpec
 from howdah.hadoop.limits import classify
-from howdah.hadoop.properties import note_on_tuning
+from howdah.hadoop.properties import LONGEST_VALUE, note_on_tuning
 from howdah.hadoop.settings import COMPARATOR, Framing, Settings, read_settings
 from howdah.hadoop.tasks import CommandTask
 from howdah.runtime import terms
@@ -30,8 +30,7 @@ from howdah.worker.parts import Part
 from howdah.worker.pipeline import Outline, Program
 from howdah.worker.splits import sizing
 
-_LONGEST_VARIABLE = 100_000
-# Each reduce imports mrjob first, and one reducer gives lines in the order of mrjob's local runner.
+# A small MRJob gets one reducer: each must import mrjob, and one gives the order of `-r local`.
 _SMALLEST_MRJOB_REDUCE = 2 << 20
 
 
@@ -46,7 +45,7 @@ class CommandProgram(Program):
     @classmethod
     def of_stage(cls, stage: Stage) -> Self:
         step = command_step_of(stage)
-        check(step)  # Now, since a later stage is loaded long before it is planned.
+        check(step)  # The first setup task loads every stage, so this refuses before any map.
         return cls([step])
 
     def outline(self, attempt: TaskContext, work: SetupWork) -> Outline:
@@ -85,7 +84,8 @@ class CommandProgram(Program):
             pieces = [Piece(file, 0, file.size) for file in files]
         else:
             pieces = splits.cut_files(files, self._settings, plan.split_size)
-        # Hadoop numbers maps by size, which shows in the parts' names. Values keep input order.
+        # Hadoop numbers maps largest first, which shows in a map-only job's part names.
+        # With reducers, maps stay in input order, so that each key's values do too.
         if not (plan.reducers or self._step.verbatim):
             pieces.sort(key=lambda piece: piece.start - piece.end)
         return [Split((piece,)) for piece in pieces]
@@ -129,7 +129,7 @@ class CommandProgram(Program):
         step = CommandStep.decode(attempt.plan.program)
         attempt.folder.copy_job_files(step.files, step.archives)
         yield CommandTask(attempt, step, settings_of(step))
-        self._note_code(step)  # Afterwards: an edit since setup then fails the job by name.
+        self._note_code(step)  # Last, so that the master learns of an edit during the task too.
 
     def _note_code(self, step: CommandStep) -> None:
         self.code = {os.fsencode(path): digest_of(path) for path in step.code}
@@ -142,14 +142,15 @@ def check(command_step: CommandStep) -> list[str]:
     if command_step.aggregates and settings.sort_keys:
         raise UsageError(f"The aggregate reducer cannot be used with {COMPARATOR}.")
     for name, text in (*command_step.properties.items(), *command_step.environment.items()):
-        if "\0" in name + text or len(os.fsencode(text)) > _LONGEST_VARIABLE:
+        if "\0" in name + text or len(os.fsencode(text)) > LONGEST_VALUE:
             raise UsageError(f"{name!r} cannot be a variable: it holds a NUL, or over 100 KB.")
     if bad := [name for name in command_step.environment if not name or "=" in name]:
         raise UsageError(f"{bad[0]!r} cannot be the name of an environment variable.")
     for role, command in command_step.commands().items():
         locate(command.words, role, {**os.environ, **command_step.environment})
     notes = note_on_tuning(properties.tuning) + settings.notes
-    if properties.limiting:  # Only an MRJob's are still here, and the master has its limits by now.
+    # `adapt` has removed a command's limits. An MRJob's come too late for the master to use.
+    if properties.limiting:
         example = terms.on_command_line(", as in --set limits.timeout=1h")
         notes.append(
             f"These have no effect from an MRJob: {', '.join(properties.limiting)}. "

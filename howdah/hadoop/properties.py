@@ -61,6 +61,8 @@ PARTITIONER = "mapred.partitioner.class"
 LAZY_OUTPUT = "mapreduce.output.lazyoutputformat"
 RECURSIVE = "mapreduce.input.fileinputformat.input.dir.recursive"
 REPEATS = "howdah.input.repeats"  # In JSON, how often each file that is named twice is read.
+MOST_REDUCERS = 100_000
+LONGEST_VALUE = 100_000  # Linux starts no program with a much longer environment variable.
 IO_STREAMS = [f"stream.{task}.{end}" for task in ("map", "reduce") for end in ("input", "output")]
 
 # These tune a JVM, YARN or HDFS, and cannot change an answer.
@@ -87,7 +89,6 @@ _TUNING = """
 """.split()  # noqa: SIM905
 _REFERENCE = re.compile(r"\$\{([^}$ ]+)\}")
 _DEEPEST_REFERENCE = 20
-_LONGEST_VALUE = 100_000  # Linux starts no program with a much longer variable.
 
 
 def current_name(name: str) -> str:
@@ -111,8 +112,8 @@ def _expand(name: str, table: Properties) -> str:
     value = table[name]
     for _ in range(_DEEPEST_REFERENCE):
         size = len(value) + sum(len(look_up(m)) - len(m[0]) for m in _REFERENCE.finditer(value))
-        if size > _LONGEST_VALUE:
-            raise UsageError(f"The property {name} is over {_LONGEST_VALUE:,} characters long.")
+        if size > LONGEST_VALUE:
+            raise UsageError(f"The property {name} is over {LONGEST_VALUE:,} characters long.")
         value, before = _REFERENCE.sub(look_up, value), value
         if value == before:
             return value

@@ -57,6 +57,7 @@ class Encoder:
             return self._rows(lines)
         coded = lines.dictionary_encode()
         if 2 * len(coded.dictionary) > len(lines):
+            # Few lines repeat, so spare the next blocks the cost of looking.
             self._blocks_to_wait = _BLOCKS_BETWEEN_TRIES
             return self._rows(lines)
         distinct, partitions = self._rows(coded.dictionary)
@@ -112,22 +113,22 @@ class GroupTally:
     """Counts the records and groups of sorted rows as they pass, and notes the largest groups."""
 
     def __init__(self, shown: str) -> None:
-        self._shown = shown  # The column that a person can tell a group by.
-        self._last: tuple[bytes, int] | None = None
+        self._shown = shown  # The column that names a group in reports.
         self._heaviest: dict[int, tuple[str, int]] = {}  # By the group's number, largest first.
         self.records = self.groups = 0
 
     def passing(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        last_size = 0
         for chunk in chunks:
-            source, rows, starts = chunk.source, chunk.rows, chunk.starts
-            sizes = np.add.reduceat(counts_of(source)[rows], starts, dtype=np.int64)
+            counts = counts_of(chunk.source)[chunk.rows]
+            sizes = np.add.reduceat(counts, chunk.starts, dtype=np.int64)
             self.records += int(sizes.sum())
-            if self._last and self._last[0] == source[KEY][int(rows[0])].as_py():
-                sizes[0] += self._last[1]
+            if chunk.continues:
+                sizes[0] += last_size
                 self.groups -= 1
-            self._last = source[KEY][int(rows[-1])].as_py(), int(sizes[-1])
+            last_size = int(sizes[-1])
             self._note_heaviest(chunk, sizes)
-            self.groups += len(starts)
+            self.groups += len(sizes)
             yield chunk
 
     def heaviest(self) -> list[tuple[str, int]]:

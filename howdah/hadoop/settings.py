@@ -43,7 +43,7 @@ class Framing(NamedTuple):
 
 
 class Settings(NamedTuple):
-    """Where a separator that joins a key to its value is None, the key goes alone."""
+    """A separator of None stands for `keyonlytext`: lines have a key and no value."""
 
     input_format: InputFormat
     record_delimiter: bytes | None
@@ -113,7 +113,7 @@ def read_settings(properties: Properties) -> Settings:
         longest_variable=None if truncation == -1 else truncation,
         notes=notes,
     )
-    # Each of these can have only one value.
+    # Howdah implements one value of each of these, and `choice` refuses any other.
     read.choice(names.OUTPUT_FORMAT, {"TextOutputFormat": None})
     read.choice(names.RECURSIVE, {"true": None})
     read.choice("mapreduce.fileoutputcommitter.marksuccessfuljobs", {"true": None})

@@ -10,12 +10,12 @@ import numpy as np
 from howdah.formats.base.chunks import ByteChunk, cut_at, read_chunks
 from howdah.formats.base.source import Source, is_seekable
 from howdah.formats.lines.signatures import HEAD_BYTES, check_head
+from howdah.formats.splits import SLOP
 from howdah.graph.errors import DataError, UsageError
 from howdah.graph.plan import InputFile, Piece, Split, display_path
 from howdah.hadoop.settings import Settings
 from howdah.schema.arrays import Numbers, offsets_of
 
-_SLOP = 1.1
 _BLOCK_BYTES = 128 << 20
 _CHUNK_BYTES = 1 << 20
 _DEFAULT_MAPS = 2
@@ -24,7 +24,7 @@ _HADOOP_CODECS = (b".snappy", b".lz4", b".lzo", b".lzo_deflate")
 
 
 def hinted_split_size(files: Sequence[InputFile], settings: Settings) -> int | None:
-    """Hadoop's size, if the job says anything about it."""
+    """Hadoop's split size, or None if the job sets neither of the properties behind it."""
     if settings.maps is None and settings.least_split_bytes is None:
         return None
     maps = _DEFAULT_MAPS if settings.maps is None else max(1, settings.maps)
@@ -65,7 +65,7 @@ def cut_files(files: Sequence[InputFile], settings: Settings, split_size: int) -
 
 
 def count_lines(file: InputFile, settings: Settings, limit: int) -> int:
-    """Counting may stop at `limit`."""
+    """How many records the file has. Counting may stop at `limit`."""
     count, delimiter = 0, settings.record_delimiter
     for chunk in read_chunks(Piece(file, 0, file.size), _CHUNK_BYTES, delimiter):
         count += len(split_records(chunk.data, delimiter))
@@ -95,7 +95,7 @@ def owned(piece: Piece, settings: Settings) -> Piece:
 def _every_nth_byte(file: InputFile, split_size: int) -> Iterator[int]:
     start = 0
     yield start
-    while is_seekable(file) and (file.size - start) / split_size > _SLOP:
+    while is_seekable(file) and (file.size - start) / split_size > 1 + SLOP:
         start += split_size
         yield start
 

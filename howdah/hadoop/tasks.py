@@ -60,10 +60,8 @@ class CommandTask:
             self._write(self._as_output(printed, settings.reduce_output), part)
         else:
             self._write(_lines_of(chunks), part)
-        attempt.counters.update(
-            REDUCE_INPUT_GROUPS=tally.groups,
-            REDUCE_INPUT_RECORDS=tally.records,
-        )
+        attempt.counters["REDUCE_INPUT_GROUPS"] += tally.groups
+        attempt.counters["REDUCE_INPUT_RECORDS"] += tally.records
         attempt.heavy_keys = tally.heaviest()
 
     def _map_output(self, split: Split) -> Iterator[bytes]:
@@ -78,7 +76,8 @@ class CommandTask:
         if attempt.stage.inputs[split.input].stage is not None:
             feed = feeding.feed_results(attempt, split, self._command_step.keyed_by_offset)
         else:
-            feed = feeding.feed_lines(attempt, piece, self._settings, split.limit)
+            has_command = not self._command_step.keyed_by_offset
+            feed = feeding.feed_lines(attempt, piece, self._settings, split.limit, has_command)
         return self._run("mapper", mapper, feed) if mapper else feed
 
     def map_to_shuffle(self, split: Split, writer: MapFileWriter) -> int:
@@ -108,7 +107,8 @@ class CommandTask:
         self, combiner: Command, batch: Batch, partition: int
     ) -> Iterator[tuple[Batch, Numbers]]:
         settings, counters = self._settings, self._attempt.counters
-        # Hadoop cuts these lines as a reducer's, even where that would change their keys.
+        # Hadoop cuts a combiner's lines as a reducer's, even where that changes their keys.
+        # Here they are cut as the mapper's, if the separators allow it.
         framing = settings.reduce_output
         if (
             settings.map_output.separator == settings.reduce_input_separator
@@ -153,7 +153,8 @@ class CommandTask:
             rows = chunks if first is None else chain([first], chunks)
             yield from self._run("reducer", reducer, map(bytes_of, _lines_of(rows)))
             return
-        # Working jobs rely on this: many a script prints `None 0` when it has read nothing.
+        # Hadoop drops the output of a reducer with no input. Jobs rely on that, since many a
+        # script prints `None 0` when it has read nothing.
         log = Reporter(self._settings.reporter_prefix)
         for lines in self._lines(
             self._run("reducer", reducer, (), counting=False), _PART_BLOCK_BYTES

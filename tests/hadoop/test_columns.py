@@ -13,11 +13,11 @@ from howdah.hadoop import hashing
 from howdah.hadoop.aggregate import java_double
 from howdah.hadoop.keyspec import KeySpec, parse_key_specs
 from howdah.hadoop.lines import KeyedLines, Spans, whole_lines
-from howdah.hadoop.rows import Encoder, Layout, expand
+from howdah.hadoop.rows import Encoder, GroupTally, Layout, expand
 from howdah.hadoop.settings import Framing
 from howdah.hadoop.sortkeys import sort_keys
 from howdah.schema.arrays import KEY, from_bytes
-from howdah.shuffle.order import already_sorted
+from howdah.shuffle.order import already_sorted, sort_batch, with_continuation
 
 quick = settings(derandomize=True, deadline=None, max_examples=120, database=None)
 
@@ -167,6 +167,18 @@ def test_counting_repeated_lines_keeps_each_keys_values_in_order(lines):
     batch = encoder.encode(as_lines(lines))[0].sort_by(KEY)
     got = [line[:-1] for column in expand(already_sorted(batch)) for line in column.to_pylist()]
     assert got == sorted(lines, key=lambda line: line.split(b"\t")[0])
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 100, 300, 1 << 20])
+def test_a_group_that_spans_chunks_is_counted_once(chunk_bytes):
+    sizes = {b"a": 2, b"b": 9, b"c": 1, b"d": 5, b"e": 7}
+    lines = [b"%s\t%d" % (key, n) for key, size in sizes.items() for n in range(size)]
+    encoder = Encoder(Layout(Framing(b"\t"), b"\t", True, (), b"\t"), None)
+    chunks = with_continuation(sort_batch(encoder.encode(as_lines(lines))[0], chunk_bytes))
+    tally = GroupTally(KEY)
+    list(tally.passing(chunks))
+    assert (tally.groups, tally.records) == (5, 24)
+    assert tally.heaviest() == [("'b'", 9), ("'e'", 7), ("'d'", 5)]
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,13 @@ def test_splits_and_their_records_are_hadoops(workspace):
     assert parts(workspace) == wanted
 
 
+def test_a_job_with_no_command_refuses_to_tear_a_record_into_lines(workspace):
+    workspace.write("in", "one||two\nlines")
+    identity = ("-mapper", "org.apache.hadoop.mapred.lib.IdentityMapper")
+    ran = stream(workspace, *identity, expect=1, textinputformat_record_delimiter="||")
+    assert "holds a line end" in ran.stderr
+
+
 def test_n_line_maps_read_offsets_and_lazy_output_writes_no_empty_part(workspace):
     workspace.write("in", "aaaa\r\nb\nc\nd\ne")
     stream(

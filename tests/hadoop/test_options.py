@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from howdah.commit.fingerprint import settings_of
 from howdah.config.loading import load_job
 from howdah.graph.errors import UsageError
-from howdah.hadoop.command_line import split_words
+from howdah.hadoop.command_line import split_words, with_path
 from howdah.hadoop.command_step import command_step_of
 from howdah.hadoop.options import read_job, split_options
 from howdah.hadoop.program import check
@@ -40,6 +40,11 @@ def listed(*words):
 def test_words_are_split_as_hadoop_splits_them():
     command = """a  x='y z' "c 'd"e '' a\\ b\tc 'open end"""
     assert split_words(command) == ["a", "x=", "y z", "c 'd", "e", "a\\", "b\tc", "open end"]
+
+
+def test_a_replaced_path_leaves_the_other_words_as_they_were():
+    command = with_path("a --x='../b' ../bc 'sh ../b|c'", "../b", "/b")
+    assert split_words(command) == ["a", "--x=", "/b", "../bc", "sh /b|c"]
 
 
 def test_the_last_value_wins_under_either_name_and_beats_a_conf_file(workspace):
@@ -119,6 +124,20 @@ def test_scripts_count_as_code_but_files_that_a_command_tests_or_appends_to_do_n
     assert command_step_of(spec.stages[0]).code == [str(rules)]
 
 
+@pytest.mark.parametrize("command", ["../map.sh {}", "sh ../map.sh {}", "sh '../map.sh' {}"])
+def test_a_script_above_the_config_runs_in_place_whatever_its_path_holds(
+    workspace, monkeypatch, command
+):
+    script = workspace.write("my project/map.sh", "cat")
+    workspace.write("map.sh", "The working folder's script, which the config's must beat.")
+    job = f'input = "../../in"\noutput = "out"\nmapper = "{command.format("old/../map.sh.log")}"'
+    config = workspace.write("my project/jobs/job.toml", f"[job]\n{job}")
+    monkeypatch.chdir("in")
+    step = command_step_of(load_job(str(config)).stages[0])
+    assert step.mapper.words[-2:] == [str(script), "old/../map.sh.log"]
+    assert step.code == [str(script)]
+
+
 def test_references_that_never_end_are_refused():
     with pytest.raises(UsageError, match="refers to itself"):
         normalise({"a": "x${b}", "b": "${a}"})
@@ -131,6 +150,11 @@ def test_inputs_take_commas_braces_and_hadoops_globs(workspace):
         workspace.write(f"in/{name}", "x\n")
     assert listed("-input", "in/a.txt,in/{b,missing}.txt", "in/x,y") == ["a.txt", "b.txt", "x,y"]
     assert listed("-input", f"file://{workspace.path}/in/[^ax*]*") == ["b.txt", "c.log"]
+
+
+def test_two_stars_match_any_depth(workspace):
+    workspace.write("in/x/y/c.tsv", "x\n")
+    assert listed("-input", "in/**/*.tsv") == ["x/y/c.tsv"]
 
 
 def test_a_folder_inside_the_input_needs_a_decision(workspace):
