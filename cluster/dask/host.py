@@ -33,7 +33,7 @@ from howdah.runtime.channel import framed
 _CLAIM_S = 10  # A node is ended if its master has not called `howdah_host` by then.
 _EXIT_S = 1.5
 _RENEWALS_PER_LEASE = 4
-# Dask's nanny sets this for the worker's sake. It would make every large allocation a system call.
+# Dask's nanny sets this for the worker. In a node, each large allocation would be a system call.
 _NOT_INHERITED = "MALLOC_TRIM_THRESHOLD_"
 
 
@@ -98,7 +98,11 @@ class _HostedNode:
         self.folder = NodeFolder(tempfile.mkdtemp(prefix="howdah-", dir=parent))
         env = {name: value for name, value in os.environ.items() if name != _NOT_INHERITED}
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        self._node = node.spawn(request.entry, self.folder.path, env=env | request.env)
+        try:
+            self._node = node.spawn(request.entry, self.folder.path, env=env | request.env)
+        except OSError:
+            os.rmdir(self.folder.path)
+            raise
         self._queue = self._node.connect()
         self._tasks = BackgroundTasks()
         self._shutdown: asyncio.Task[None] | None = None
@@ -150,6 +154,8 @@ class _HostedNode:
     async def _pump(
         self, reader: asyncio.StreamReader, channel: RpcChannel, outbox: Outbox
     ) -> None:
+        """Forwards the node's frames. A container's exit waits until its files have been sent."""
+
         async def send_after_files(container: str, frame: bytes) -> None:
             await outbox.empty(container)
             channel.tell("frame", frame)
@@ -175,7 +181,7 @@ class _HostedNode:
         return self._shutdown
 
     def _end_node(self) -> None:
-        """Closes the node's sockets, on which it ends its containers. Kills it if it is slow."""
+        """Closes the node's sockets, which tells it to end. Kills it if it is slow."""
         with self._queue, suppress(OSError):
             self._queue.shutdown(socket.SHUT_RDWR)
         self._node.lifeline.close()

@@ -56,8 +56,9 @@ class DaskNodes:
         self._dask = asyncio.new_event_loop()
 
         warnings.filterwarnings("ignore", module="distributed")  # We check versions ourselves.
+        # The master keeps a socket open to each worker.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # One for each worker.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         threading.Thread(target=self._dask.run_forever, name="Dask", daemon=True).start()
 
     def start(self, address: str, security: Security | None) -> None:

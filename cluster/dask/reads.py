@@ -62,7 +62,7 @@ class RemoteReader(ExitStack):
         return self._data[offset - self._start :][:size]
 
     def ask_master(self, request: bytes) -> bytes:
-        """The master's application knows such a request from a path."""
+        """Sends a request in place of a path. The master tells the two apart by its prefix."""
         return self._ask((MASTER, request, 0, 0))
 
     def _read_chunks(self, node: str, path: bytes, offset: int, size: int) -> bytes:

@@ -33,7 +33,7 @@ def main() -> None:
 
 async def _serve(orders: dict[str, str]) -> None:
     loop, told_to_end = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(sys.stdin, told_to_end.set)  # Nothing more is written, so this is its end.
+    loop.add_reader(sys.stdin, told_to_end.set)  # Nothing more is sent, so readable means closed.
     loop.add_signal_handler(signal.SIGTERM, told_to_end.set)
     keys = {
         f"tls_{role}_{part}": orders[part]

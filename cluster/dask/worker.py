@@ -29,7 +29,7 @@ from howdah.cluster.messages import (
 from howdah.runtime.actor import Envelope
 
 _START_S = 60
-_LEAST_TIMEOUT_S = 5  # For a worker that is joining, when its machine is busiest.
+_LEAST_TIMEOUT_S = 5  # A worker joins when its machine is busiest, so it may be slow.
 _ENDED = "its process ended"
 _NEEDED = ("howdah", "msgspec", "numpy", "psutil", "pyarrow", "pykka")
 # Sent as text, because a pickled function loads only under the same Python and Howdah.

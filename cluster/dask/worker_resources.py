@@ -1,7 +1,7 @@
 """Divides each machine's cores and memory between the Dask workers on it."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -30,7 +30,7 @@ def own_machine() -> str:
     return "machine-" + linux.boot_id()
 
 
-def own_capacity(threads: int, memory_limit: int | None, devices: Sequence[str] = ()) -> Capacity:
+def own_capacity(threads: int, memory_limit: int | None, devices: Sequence[str]) -> Capacity:
     machine = own_machine()
     cpus = sorted(linux.usable_cpus())
     physical = physical_memory()
@@ -48,7 +48,7 @@ def share_gpus(
     earlier: Iterable[tuple[Capacity, Sequence[str]]],
     wanted: int | None,
 ) -> list[tuple[str, ...]]:
-    """The devices of each newcomer, of those that no `earlier` node has."""
+    """Deals each newcomer its devices, from those that no `earlier` node has."""
     taken: defaultdict[str, set[str]] = defaultdict(set)
     for capacity, devices in earlier:
         taken[capacity.view].update(devices)
@@ -68,13 +68,10 @@ def share(
     that an even split would have given it.
     """
     taken: defaultdict[str, list[Resource]] = defaultdict(list)
-    waiting: defaultdict[str, int] = defaultdict(int)
     for capacity, size in earlier:
         for name in capacity.pools:
             taken[name].append(size)
-    for capacity in newcomers:
-        for name in capacity.pools:
-            waiting[name] += 1
+    waiting = Counter(name for capacity in newcomers for name in capacity.pools)
     sizes = {}
     # Workers with the fewest threads go first, so that the cores they leave go to the others.
     for number, capacity in sorted(enumerate(newcomers), key=lambda each: each[1].allowed.cores):

@@ -43,9 +43,9 @@ class _Umbilical:
         self._near, self._reader, self._missing = near, reader, missing
 
     def ask_master(self, request: bytes) -> bytes:
-        """A call cache must not keep what a function gave without a file that it looked for."""
+        """Refuses once the job's code has missed a file, so that no wrong result is cached."""
         if self._missing.complaint():
-            raise HowdahError("The results of its calls since then are not stored.")
+            raise HowdahError("Calls made after that are not cached, since they may be wrong.")
         return self._reader.ask_master(request)
 
     def read(self, node: str, path: bytes, offset: int, size: int) -> bytes:
@@ -68,23 +68,23 @@ def run(umbilical: Umbilical) -> tuple[bytes, bool]:
             shipped.fetch_given_files()
     except OSError as error:
         problem = f"cannot be given the job's files. {describe_error(error)}"
-        return _encode(
-            Failed(message=problem if is_trial else f"Its node {problem}", blame="node")
-        ), False
+        message = problem if is_trial else f"Its node {problem}"
+        return _encode(Failed(message=message, blame="node")), False
     (stage, job), work = pickle.loads(context.stage), assignment.work
     if isinstance(work, SetupWork) and work.later_stages:
-        later = [_with_copies(each, shipped.prefix) for each in pickle.loads(work.later_stages)]
+        stages = pickle.loads(work.later_stages)
+        later = [_with_shipped_paths(each, shipped.prefix) for each in stages]
         work = replace(work, later_stages=pickle.dumps(later, protocol=5))
         assignment = replace(assignment, work=work)
     if is_trial:
         assert isinstance(work, SetupWork)
-        if problem := _unseen(work.inputs[0], context.staging):
+        if problem := _storage_problem(work.inputs[0], context.staging):
             return _encode(Failed(message=problem, blame="usage")), False
         # The trial is a setup task with no input, staged in the node's own folder.
         assignment = replace(assignment, work=replace(work, inputs=((),) * len(stage.inputs)))
         context = replace(context, staging=os.fsencode(f"{folder.path}/trial"))
     context = replace(
-        context, stage=pickle.dumps((_with_copies(stage, shipped.prefix), job), protocol=5)
+        context, stage=pickle.dumps((_with_shipped_paths(stage, shipped.prefix), job), protocol=5)
     )
     payload = _encode(replace(assignment, context=_encode(context)))
     users = [*map(os.fsdecode, shipped.catalogue.roots), *filter(None, [stage.working_folder])]
@@ -94,7 +94,7 @@ def run(umbilical: Umbilical) -> tuple[bytes, bool]:
     with RemoteReader(folder) as reader:
         result, fit = usual.run(_Umbilical(umbilical, payload, reader, missing))
     recorder.on_lookup = None
-    outcome = _for_the_master(_decode(result, type=Outcome), shipped.prefix)
+    outcome = _with_masters_paths(_decode(result, type=Outcome), shipped.prefix)
     if isinstance(outcome, Done | Failed) and (complaint := missing.complaint()):
         failure = f"\n{outcome.message}" if isinstance(outcome, Failed) else ""
         outcome, fit = Failed(message=complaint + failure, blame="node"), False
@@ -108,7 +108,7 @@ def run(umbilical: Umbilical) -> tuple[bytes, bool]:
     return _encode(outcome), fit
 
 
-def _for_the_master(outcome: Outcome, prefix: str) -> Outcome:
+def _with_masters_paths(outcome: Outcome, prefix: str) -> Outcome:
     """Replaces the paths of shipped copies by the master's own paths."""
     if isinstance(outcome, Failed):
         return replace(outcome, message=outcome.message.replace(display_path(prefix), ""))
@@ -124,7 +124,7 @@ def _read_master(folder: NodeFolder, path: bytes, offset: int, size: int) -> byt
         return reader.read(MASTER, path, offset, size)
 
 
-def _with_copies(stage: Stage, prefix: str) -> Stage:
+def _with_shipped_paths(stage: Stage, prefix: str) -> Stage:
     script, archives = stage.step.script, stage.step.archives
     # Every node runs an MRJob by this path. Imports come from the master in either case.
     script = script and ("" if os.path.isfile(script) else prefix) + script
@@ -147,7 +147,7 @@ def _shipped_sources(folder: NodeFolder) -> ShippedSources:
 def _copy_to_cache(
     shuffle_file: bytes, folder: bytes, ask: AskMaster, umbilical: Umbilical
 ) -> None:
-    """Gives the master a map's file, unless it can see it. Without it, the next run maps again."""
+    """Uploads a map's file, unless the master can see it. If that fails, the next run remaps."""
     moves = count()
     with suppress(OSError, HowdahError):
         if not ask(WhichExist((shuffle_file,))):
@@ -158,8 +158,8 @@ def _copy_to_cache(
             )
 
 
-def _unreachable(inputs: list[bytes], staging: bytes) -> str:
-    """Looks at one object in each bucket. The run's own `run.json` shows that it is the same."""
+def _bucket_problem(inputs: list[bytes], staging: bytes) -> str:
+    """Tries one object in each bucket. Finding `run.json` shows that the store is the master's."""
     try:
         urls = filter(is_url, [*inputs, staging + b"/run.json"])
         for url in {storage_of(url): url for url in urls}.values():
@@ -172,9 +172,10 @@ def _unreachable(inputs: list[bytes], staging: bytes) -> str:
     return ""
 
 
-def _unseen(inputs: tuple[InputFile, ...], staging: bytes) -> str:
+def _storage_problem(inputs: tuple[InputFile, ...], staging: bytes) -> str:
+    """Why this worker cannot use the job's input or output, or "" if it can."""
     advice = "Input and output must be on a file system that every worker sees at the same path."
-    if problem := _unreachable([file.path for file in inputs], staging):
+    if problem := _bucket_problem([file.path for file in inputs], staging):
         return problem
     for file in (file for file in inputs if not remote_of(file.path)):
         shown = display_path(file.path)

@@ -60,7 +60,7 @@ class ShippedSources(Sources):
         return super().read(path)
 
     def names_in(self, folder: str) -> set[str]:
-        """Its modules, and its folders with a slash after each; empty unless it is shipped."""
+        """A shipped folder's modules, and its subfolders with a slash after each. Else empty."""
         path = os.fsencode(os.path.normpath(folder))
         if not self.catalogue.has_modules_in(path):
             return set()
@@ -80,10 +80,9 @@ class ShippedSources(Sources):
             os.makedirs(os.path.dirname(copy), exist_ok=True)
             # Another attempt may be fetching it too, and neither may see half of it.
             with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as draft:
-                while (
-                    draft.write(self._read_master(path, draft.tell(), CHUNK_BYTES)) == CHUNK_BYTES
-                ):
-                    pass
+                size = CHUNK_BYTES
+                while size == CHUNK_BYTES:
+                    size = draft.write(self._read_master(path, draft.tell(), CHUNK_BYTES))
             os.rename(draft.name, copy)
         return copy
 

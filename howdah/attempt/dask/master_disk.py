@@ -22,7 +22,7 @@ _UPLOAD_BYTES = 1 << 20  # Heartbeats wait behind at most one of these for each 
 
 
 class MasterDisk(LocalStorage):
-    """Has what attempts ask of a storage. Only the master lists, moves and removes files."""
+    """Sends attempts' reads and uploads to the master, which alone lists, moves and removes."""
 
     def __init__(self, ask: AskMaster) -> None:
         self._ask = ask

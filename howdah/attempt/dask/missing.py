@@ -8,7 +8,7 @@ import sys
 import threading
 from contextlib import suppress
 from itertools import takewhile
-from posix import access, listdir, stat  # The recorder watches those of `os`.
+from posix import access, listdir, stat  # Unlike those in `os`, the recorder ignores these.
 
 from howdah.attempt.dask.questions import AskMaster, ListFolder, WhichExist
 from howdah.functions.libraries import is_installed
@@ -79,7 +79,7 @@ class MissingFiles:
         self._seen.add((path, is_listing))
 
     def complaint(self) -> str:
-        """Empty if nothing was missed. Raises OSError."""
+        """An error message that names a missed file, or "" if there is none. Raises OSError."""
         with self._lock:
             self._consult_master()
             missed = sorted(self._still_missing())
@@ -108,13 +108,17 @@ class MissingFiles:
         return {there: here for there, here in pairs if not access(here, os.F_OK)}
 
     def _on_master(self, here: str) -> str:
-        """A worker that lacks the caller's working folder puts the attempt's own in its place."""
+        """The master's path for `here`, or "" for one of the node's own files.
+
+        If a worker lacks the caller's working folder, the attempt's own folder stands in for it.
+        """
         own, work, rest = here.partition(f"{self._node_folder}/work/")
         if work and not own and self._working_folder:
             return os.path.normpath(os.path.join(self._working_folder, rest.partition("/")[2]))
         return "" if here.startswith(self._node_folder) else os.path.normpath(here)
 
     def _counts(self, path: str) -> bool:
+        """Whether this look-up could change the job's answer, judging by its path and callers."""
         if path.startswith(linux.KERNEL_FOLDERS) or any(n in path for n in LIBRARY_FOLDERS):
             return False
         standard = list(takewhile(lambda frame: is_standard(module_of(frame)), callers()))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from howdah.cluster.dask.reads import NodeFolder, RemoteReader
 from howdah.graph.plan import InputFile
 
-QUESTION = b"question "  # No path starts so.
+QUESTION = b"question "  # Prefixes a question. No path starts with it.
 
 
 class WhichExist(Struct, frozen=True, tag=True):
@@ -19,7 +19,7 @@ class WhichExist(Struct, frozen=True, tag=True):
 
 
 class ListFolder(Struct, frozen=True, tag=True):
-    """Answered with the names in the master's folder, or none if the worker has that very one."""
+    """Answered with the names in the master's folder, or none if the worker sees that folder."""
 
     path: bytes
     stamp: tuple[int, int] | None  # The worker's folder's inode and time.

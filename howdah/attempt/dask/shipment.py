@@ -14,7 +14,7 @@ from msgspec import Struct
 from howdah.functions.libraries import is_installed
 from howdah.graph.spec import JobSpec
 from howdah.graph.stage import source_and_name
-from howdah.runtime.files import read_at
+from howdah.runtime.files import read_range
 from howdah.runtime.process_tree import PACKAGE_FOLDER
 
 CATALOGUE = b""  # Reading this path gives the Catalogue; one that ends in a slash, a listing.
@@ -80,8 +80,7 @@ class Shipment:
             raise PermissionError("it is not part of the job")
         if path.endswith(b"/"):
             return b"\0".join(sorted(_importable(path)))[offset : offset + size]
-        with open(path, "rb") as file:
-            return read_at(file.fileno(), offset, size)
+        return read_range(path, offset, size)
 
 
 def _modes(path: bytes) -> Iterator[tuple[bytes, int]]:

@@ -42,7 +42,7 @@ from howdah.storage.calls.remote import REQUEST, CacheServer
 from howdah.storage.locations import is_url
 
 _ENTRY = "howdah.attempt.dask.entry"
-_INPUTS_CHECKED_MAX = 2000  # By each worker, evenly spread. Its maps check every one they read.
+_INPUTS_CHECKED_MAX = 2000  # A trial checks a sample. Maps check each file that they read.
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def on_dask(
 
 
 def _earlier_nodes(run: Run) -> list[str]:
-    """A resumed master may see their shuffle files, though workers on other machines do not."""
+    """The nodes used before a resume. The master may see their files where workers cannot."""
     stages = run.recovered.values()
     return sorted({finished.node for stage in stages for finished in stage.tasks.values()})
 
@@ -104,15 +104,14 @@ class _Job:
         self._answers = Answers(served, list(filter(None, [attempts, copies])))
         self._caches = CacheServer(stage.cache for stage in spec.stages if stage.cache)
         inputs = tuple(file for files in run.job.inputs.values() for file in files)
-        first, *later = (replace(stage, cache=None) for stage in spec.stages)  # Only setup asks.
+        # The trial leaves call caches alone: each stage's own setup task checks them.
+        first, *later = (replace(stage, cache=None) for stage in spec.stages)
         sample = inputs[:: 1 + len(inputs) // _INPUTS_CHECKED_MAX]
         work = SetupWork((sample,), later_stages=pickle.dumps(later, protocol=5))
         context = encode_context(settings.job_id, first, settings.job, settings.staging, None)
         self._trial_task = TaskSpec(work, context, settings.policy)
         attempt = ids.attempt_id(ids.task_id(settings.job_id, 0, "s", 0), 0)
-        assignment = Assignment(
-            attempt=attempt, number=0, context=self._trial_task.context, work=work
-        )
+        assignment = Assignment(attempt=attempt, number=0, context=context, work=work)
         self._trial = TRIAL + msgspec.msgpack.encode(assignment)
         self._digest = cache(digest_file)
         self._can_keep = True
@@ -160,13 +159,9 @@ class _Job:
         outcome = diagnose(completed, self._trial_task, "Its node")
         if isinstance(outcome, Done):
             # What is run by its path, and not imported, comes from the worker's own disk.
-            other = [
-                p
-                for p, sha in outcome.code.items()
-                if self._shipment.offers(p) and self._digest(p) != sha
-            ]
-            if other:
-                raise WorkerUnfit(f"has another version of {display_path(other[0])}.")
+            for path, digest in outcome.code.items():
+                if self._shipment.offers(path) and self._digest(path) != digest:
+                    raise WorkerUnfit(f"has another version of {display_path(path)}.")
         elif isinstance(outcome, Failure) and outcome.scope == "node":
             raise WorkerFaulty(outcome.reason)
         else:

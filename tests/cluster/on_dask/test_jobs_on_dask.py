@@ -4,10 +4,12 @@ import json
 import os
 import sys
 
+import msgspec
 import pytest
 from distributed.core import rpc
 from workspace import ROOT, WORDCOUNT, wait_for
 
+from howdah.cluster.dask.host import NodeRequest, start_node
 from tests.cluster.on_dask.rig import (
     COUNTS,
     can_hide_folders,
@@ -339,6 +341,14 @@ def test_a_worker_that_cannot_make_its_scratch_folder_is_named(workspace, cluste
     cluster.client.run(os.mknod, str(scratch))
     ran = workspace.run("job.toml", *cluster.setting, expect=2)
     assert "cannot host a node" in ran.stderr and str(scratch) in ran.stderr
+
+
+def test_a_node_whose_process_cannot_start_leaves_no_folder(cluster):
+    too_long = {"VARIABLE": "x" * (4 << 20)}
+    request = NodeRequest(run="r", node="n", entry="", env=too_long, parent_folder=b"", timeout_s=1)
+    answers = cluster.client.run(start_node, msgspec.msgpack.encode(request))
+    assert all("too long" in answer for answer in answers.values())
+    assert not cluster.traces()
 
 
 def test_what_other_dask_tasks_print_stays_out_of_the_jobs_output(workspace, cluster):
