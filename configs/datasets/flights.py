@@ -3,6 +3,7 @@
 python configs/datasets/flights.py configs/data/flights.csv configs/data/planes.csv
 """
 
+import os
 import sys
 
 import howdah
@@ -23,3 +24,6 @@ def worst_makers(flights_path, planes_path):
 if __name__ == "__main__":
     for row in worst_makers(*sys.argv[1:]).collect():
         print(f"{row['maker']}\t{row['delay']:.2f}")
+else:  # For `howdah stress` and `howdah debug`.
+    data = os.path.join(os.path.dirname(__file__), "../data")
+    pipeline = worst_makers(f"{data}/flights.csv", f"{data}/planes.csv")

@@ -1,4 +1,4 @@
-"""Many seeds, on all cores."""
+"""Simulates many seeds on all cores, and adds up their results."""
 
 import gc
 import os
@@ -59,7 +59,7 @@ class Totals(Struct):
 
 
 class SeedCampaign(NamedTuple):
-    shape: JobShape | None  # None: each seed makes up its own.
+    shape: JobShape | None  # Without one, each seed generates a random job.
     kinds: Sequence[str]
 
     def scenario(self, seed: int) -> Scenario:
@@ -85,7 +85,7 @@ class SeedCampaign(NamedTuple):
         """Yields the totals of one batch after another, in the order of their seeds."""
         size = max(1, _TASKS_PER_BATCH // (self.shape.tasks if self.shape else 5))
         batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-        if workers == 1 or len(batches) == 1:
+        if workers == 1 or len(batches) <= 1:
             yield from map(self.run_batch, batches)
             return
         pool = ProcessPoolExecutor(
@@ -104,7 +104,7 @@ def tune_gc() -> None:
 
 
 def _init_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and we end with it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # On Ctrl-C, a worker dies with its parent.
     process_tree.on_parent_death(signal.SIGKILL)
     if os.getppid() != parent:
         os._exit(0)

@@ -34,7 +34,7 @@ def change_job(shape: JobShape, change: str, random: Random) -> JobShape:
 
 
 def damage(change: str, destination: Destination, disk: MemoryStorage, random: Random) -> None:
-    """Damages one file in place, so that its other names see it too."""
+    """Damages one file in place, so that its hard links are damaged too."""
     folders = {"damage_cache": CacheFiles(destination).folder, "edit_output": destination.output}
     names = (
         [name for name, size in disk.tree(folders[change]) if size > 0] if change in folders else []

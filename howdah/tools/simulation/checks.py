@@ -17,10 +17,10 @@ from howdah.tools.simulation.processes import SLOWDOWN, SharedState
 from howdah.tools.simulation.program import NARROW
 from howdah.tools.simulation.runtime import Violation
 
-_SLOWEST_TIMERS_S = 150  # A process that will not die, and then a wait for a new node.
+_SLOWEST_TIMERS_S = 150  # The wait for a process that will not die, plus that for a new node.
 _ATTEMPTS_MAX = 60  # Of one task: far more than a plan's faults can cause.
-_QUICK_TO_KILL = 1000  # Tasks. Telling many more to stop can itself outlast the timer.
-_LATE_S = 1.5  # How far delays can put off the journal's timer.
+_QUICK_TO_KILL = 1000  # With more tasks than this, stopping them all can outlast the timer.
+_LATE_S = 1.5  # How long injected delays can postpone the journal's sync.
 
 
 class Checks:
@@ -33,7 +33,7 @@ class Checks:
         self._failed_on: defaultdict[str, set[str]] = defaultdict(set)  # By task.
         self._backed_up: set[str] = set()
         self._has_blacklisted = False
-        self._journaled: dict[TaskName, float] = {}  # When.
+        self._journaled: dict[TaskName, float] = {}  # When each entered the journal.
         self._a_task_failed = self._gave_up_waiting = self._began_commit = False
         self.localities: Counter[str] = Counter()
         spec = self._shape.spec
@@ -74,7 +74,7 @@ class Checks:
     def resumed_with(self, stages: Mapping[int, RecoveredStage], cut_at: float | None) -> None:
         """The next master must keep each part that this one's journal has called finished."""
         if self._a_task_failed or "disk_fails" in self._injector.landed:
-            return  # What depends on a task that is tried again is redone.
+            return  # A resume retries a failed task, and so redoes all that depends on it.
         shape = self._shape
         for task, written in self._journaled.items():
             is_part = task.kind == "r" or not shape.reducers(task.step)
@@ -99,7 +99,7 @@ class Checks:
             or faults["cluster_lost"]
             or faults["shuffle_damaged"] >= DAMAGED_OUTPUTS_MAX
             or self._injector.nodes.losses > REPLACEMENTS_MAX
-            # It may be the only one left, and too small.
+            # The node that joined may be the only one left, and have too little memory.
             or (
                 faults["node_joins"]
                 and self._injector.nodes.losses

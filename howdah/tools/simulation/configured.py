@@ -118,9 +118,7 @@ def _combines(stage: Stage) -> bool:
 
 
 def _exchange_of(stage: Stage) -> Exchange | None:
-    """Which functions a script defines is judged by its text."""
-    if stage.pipeline:
-        return stage.pipeline.exchange
+    """The script is never run, so its text is searched for the functions that it defines."""
     try:
         source = Path(stage.step.script).read_text(errors="replace") if stage.step.script else ""
     except OSError as error:

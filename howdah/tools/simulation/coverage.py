@@ -32,7 +32,7 @@ _CORES: list[type[TableCore]] = [
 
 
 def _rows() -> Iterator[tuple[str, Any, Any]]:
-    """Each row that is not an ignore: its name, its table and its key there."""
+    """The name, table and key of each row, except those that ignore their event."""
     for machine in _MACHINES:
         for (state, event), row in machine.rows.items():
             if row.handler:

@@ -37,7 +37,7 @@ _RARE |= {STARTING, ENDING, "StoreFile"}
 class Kind(NamedTuple):
     moments: tuple[str, ...]
     weight: float = 1.0
-    times: tuple[int, ...] = (1,)
+    times: tuple[int, ...] = (1,)  # How often it strikes in a row: one of these is drawn.
 
 
 KINDS = {
@@ -84,6 +84,7 @@ _RACES = (
     {"attempt_fails": "StartContainer", "master_dies": "CommitJob"},
     {"attempt_fails": "StartContainer", "power_cut": "CommitJob"},
 )
+# Faults for the moment when an incremental run looks up its cached tasks.
 _WHILE_MATCHING = ((), (), ("disk_fails",), ("master_dies",), ("power_cut",), ("user_kills",))
 
 
@@ -91,7 +92,7 @@ class Fault(NamedTuple):
     kind: str
     moment: str  # The name of an event.
     nth: int  # Which such event of the run, from 1.
-    times: int  # In a row.
+    times: int  # How often it strikes in a row.
     draw: float  # In [0, 1): decides how long, which node, or after how many calls to the disk.
 
     def __str__(self) -> str:
@@ -109,7 +110,7 @@ def plan_faults(random: Random, shape: JobShape, kinds: Sequence[str]) -> tuple[
 
 
 def _mixed_faults(random: Random, shape: JobShape, kinds: Sequence[str]) -> tuple[Fault, ...]:
-    """A few kinds are on in each run: with all of them, the deadliest would hide the others."""
+    """Each run gets only a few kinds. With all of them, the deadliest would hide the others."""
     if not kinds:
         return ()
     active = random.choices(kinds, [KINDS[kind].weight for kind in kinds], k=random.randint(1, 4))
@@ -139,7 +140,7 @@ def _mixed_faults(random: Random, shape: JobShape, kinds: Sequence[str]) -> tupl
 def _spread_over_runs(
     random: Random, shape: JobShape, kinds: Sequence[str], faults: list[Fault]
 ) -> list[Fault]:
-    """An incremental job has several runs, and one more moment in each stage."""
+    """Aims faults at an incremental job's later runs, and at its look-ups in the cache."""
     if random.random() < 0.5:
         faults = [f._replace(nth=f.nth + (1 if f.moment in _RARE else shape.tasks)) for f in faults]
     nth = random.randint(1, len(shape.stages) * (1 + len(shape.changes)))

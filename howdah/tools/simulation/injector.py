@@ -14,7 +14,7 @@ from howdah.graph.ids import TaskName, name_of
 from howdah.runtime.actor import Actor
 from howdah.runtime.messages import Message
 from howdah.storage.memory_bucket import COPY_DROPPED, COPY_PENDING
-from howdah.tools.simulation.faults import Fault
+from howdah.tools.simulation.faults import ENDING, STARTING, Fault
 from howdah.tools.simulation.nodes import VirtualNodes
 from howdah.tools.simulation.runtime import VirtualRuntime
 from howdah.tools.simulation.shape import JobShape
@@ -22,7 +22,7 @@ from howdah.tools.simulation.shape import JobShape
 LONGEST_STALL_S = 8.0
 _LINKS_DRAWN_FROM = 1000
 # About how many calls to the disk follow each moment.
-DISK_CALLS = {"Starting": 14, "SetupStep": 3, "FlushCommits": 7, "CommitJob": 22, "Ending": 12}
+DISK_CALLS = {STARTING: 14, "SetupStep": 3, "FlushCommits": 7, "CommitJob": 22, ENDING: 12}
 DISK_CALLS["FindFinished"] = 14
 
 
@@ -48,14 +48,14 @@ class Injector:
         self._attempt_faults: defaultdict[TaskName | str, list[str]] = defaultdict(list)
         self._disk_faults: list[tuple[int, Fault]] = []  # Each with the disk call it is due at.
         self._disk_calls = 0
-        self._copy_faults: list[str] = []  # For a bucket's next copies. "" spares one.
+        self._copy_faults: list[str] = []  # For a bucket's next copies; "" means no fault.
 
     def attach(self, runtime: VirtualRuntime, nodes: VirtualNodes) -> None:
         self.runtime, self.nodes = runtime, nodes
         runtime.hooks |= dict.fromkeys(self._plan, self._before_event)
 
     def reach(self, moment: str) -> None:
-        """A moment outside any actor, where only the disk is in use."""
+        """Arms the faults for a moment outside any actor. They strike at a call to the disk."""
         for fault in self._due(moment):
             self._arm_disk_fault(fault)
 
@@ -82,7 +82,7 @@ class Injector:
             raise OSError(number, os.strerror(number), path)
 
     def after_master_exit(self) -> None:
-        """The master has ended. A power cut that was waiting for a call still comes."""
+        """A power cut that was still waiting for a call to the disk strikes now."""
         cuts = [fault for _, fault in self._disk_faults if fault.kind == "power_cut"]
         self._disk_faults.clear()
         if cuts:

@@ -32,7 +32,7 @@ class VirtualNodes:
     def drop(self, node: str) -> None:
         self.losses += 1
         self._dropped.add(node)
-        # One that is frozen cannot be reached. It comes back, and speaks once more.
+        # A frozen node cannot be told to end. It wakes, and runs on until its next heartbeat.
         if node in self.alive and not self._runtime.is_held(self.alive[node].actor):
             self._end(node)
 

@@ -18,7 +18,7 @@ from howdah.tools.simulation.shape import JobShape
 
 OUTPUT = "/data/out"
 _EARLIER_PARTS = {"part-00000": b"earlier\n", "part-00007": b"earlier\n"}
-_EARLIER_PARTITIONS = (0, 8, 9)  # A job may write the first and empty the second.
+_EARLIER_PARTITIONS = (0, 8, 9)  # A job may write partition 0 and empty partition 8.
 
 
 class OutputChecks:
@@ -29,7 +29,7 @@ class OutputChecks:
         self.reported_success = False  # The user has been told that the job succeeded.
         self._earlier: dict[str, bytes] = {}
         self._inodes: dict[str, object] = {}  # Of the earlier result's files.
-        self._right: tuple[dict[str, bytes], Answer] | None = None  # As last found.
+        self._right: tuple[dict[str, bytes], Answer] | None = None  # The last files that passed.
         self._is_filled = shape.is_mount or not shape.can_rename  # File by file, `_SUCCESS` last.
         disk.make_folder(OUTPUT if self._is_filled or shape.earlier_result else "/data")
         disk.immovable = None if shape.can_rename else OUTPUT
@@ -44,7 +44,7 @@ class OutputChecks:
         self._inodes = {name: self._disk.inode(f"{OUTPUT}/{name}") for name in self._earlier}
 
     def left_alone(self) -> None:
-        """For when an incremental run has succeeded."""
+        """Checks that an incremental run has not rewritten a file whose bytes are the same."""
         for name, data in self._read().items():
             is_unchanged = name not in (SKIPPED, SUCCESS) and self._earlier.get(name) == data
             if is_unchanged and self._disk.inode(f"{OUTPUT}/{name}") != self._inodes[name]:
@@ -121,7 +121,7 @@ class OutputChecks:
         return {name: self._earlier[name] for name in others if os.path.dirname(name) not in gone}
 
     def _no_partition_is_lost(self, files: dict[str, bytes]) -> None:
-        """Even while the output is being filled."""
+        """Checks the partitions that the job cannot replace, even while the output is filled."""
         folders, own = (o.folder for o in self._shape.job.outputs), partitions_of(self._shape)
         at_most = [os.path.join(folder, name, "part-") for folder in folders for name in own]
         for name, data in sorted(self._kept(at_most).items()):

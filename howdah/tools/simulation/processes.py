@@ -37,7 +37,8 @@ _LONGEST_PAUSE_S = 2.0
 _MEMORY = 60 << 20
 _HANGS = {"attempt_hangs", "attempt_unkillable"}
 _CRASHES = {"attempt_crashes", "crashing_record"}
-_CHARGED_FAULTS = {"attempt_fails", "attempt_hogs", "bad_node", "disk_full", *_CRASHES, *_HANGS}
+_FATAL_FAULTS = {"attempt_fails", "bad_node", "disk_full", *_CRASHES, *_HANGS}
+_CHARGED_FAULTS = {"attempt_hogs", *_FATAL_FAULTS}  # A hog may end before it is caught.
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_assignment = msgspec.msgpack.Decoder(Assignment).decode
@@ -76,14 +77,13 @@ class _VirtualProcess(Struct):
     pid: int = 0
     working_since: float | None = None
     is_held: bool = False  # It is a map that may start no call, and so cannot finish.
-    is_due: bool = False  # It would have finished otherwise.
+    is_due: bool = False  # Its work is done, so it finishes as soon as it is not held.
 
     def usage(self, now: float) -> Usage:
         seconds = now - self.began
         if self.working_since is None:
-            return Usage(
-                seconds, 0.0, self.memory, _encode(Status(int(seconds * 1e3), waiting=True))
-            )
+            waiting = Status(int(seconds * 1e3), waiting=True)
+            return Usage(seconds, 0.0, self.memory, _encode(waiting))
         worked_s = now - self.working_since
         if self.fault in _HANGS:
             worked_s = min(worked_s, self.work_s / 2)
@@ -107,7 +107,7 @@ class VirtualProcesses:
             fault = "attempt_fails"
         elif fault not in _CHARGED_FAULTS and self._node.id in shared.full_disks:
             fault = "disk_full"
-        elif fault not in _CHARGED_FAULTS and shared.program.crashes(task, assignment):
+        elif fault not in _FATAL_FAULTS and shared.program.crashes(task, assignment):
             fault = "crashing_record"
         if fault in _CHARGED_FAULTS:
             shared.at_fault.add(order.container)
@@ -117,10 +117,8 @@ class VirtualProcesses:
         if fault == "attempt_straggles":
             work_s = min(SLOWDOWN * max(work_s, 0.15), 3 * work_s + 60)
         elif fault == "attempt_hogs":
-            work_s, memory = (
-                work_s + 3 * shape.heartbeat_s,
-                1 + (order.limits.memory or size.memory),
-            )
+            work_s += 3 * shape.heartbeat_s  # Long enough for a heartbeat to see its memory.
+            memory = 1 + (order.limits.memory or size.memory)
         began, lacking = self._runtime.clock + _FORK_S, maps if task.kind == "r" else 0
         process = _VirtualProcess(order, assignment, task, fault, began, work_s, memory, lacking)
         process.is_held = assignment.is_held and task.kind == "m"
@@ -132,7 +130,7 @@ class VirtualProcesses:
     def tell(self, container: str, data: bytes) -> None:
         shared, process = self._shared, self._running.get(container)
         if process and process.task.kind == "m":
-            # One that is told to stop waits for a call that never returns, until it is killed.
+            # A map that is told to stop acts as if a call never returned, until it is killed.
             process.is_held = CallOrder(data) is not CallOrder.GO
             if process.is_due:
                 self._finish(process)
@@ -203,8 +201,7 @@ class VirtualProcesses:
         shape = self._shared.shape
         if shape.is_added(task.step):
             return 0
-        stage = shape.stages[0 if shape.is_mrjob else task.step].stage
-        return 0 if task.kind == "r" and stage.pipeline else gpus.share_of(stage.gpus)
+        return gpus.share_of(shape.stages[0 if shape.is_mrjob else task.step].stage.gpus)
 
     def _is_running(self, process: _VirtualProcess) -> bool:
         return process.order.container in self._running
@@ -252,11 +249,9 @@ class VirtualProcesses:
         self._forget(process)
         assignment, mark = process.assignment, b""
         if outcome is None and assignment.mark_each_record:
-            # A death that is no record's fault comes at another record each time.
-            line = CRASHING_LINE + (
-                0 if process.fault == "crashing_record" else 1 + assignment.number
-            )
-            mark = _encode(self._shared.program.position(process.task, line))
+            # A crash that no record caused happens at a different record in each attempt.
+            offset = 0 if process.fault == "crashing_record" else 1 + assignment.number
+            mark = _encode(self._shared.program.position(process.task, CRASHING_LINE + offset))
         result = _encode(outcome) if outcome else b""
         ending = Ending(process.usage(self._runtime.clock), result, status, mark)
         self._runtime.send_from_loop(ProcessEnded(self._node.id, process.order.container, ending))

@@ -59,12 +59,12 @@ class Answer(NamedTuple):
 class SimulatedProgram:
     def __init__(self, shape: JobShape, disk: MemoryStorage) -> None:
         self._shape, self._disk = shape, disk
-        # Every reduce gets the same batches. Without this, time would grow with their product.
+        # Every reduce gets the same batches. Uncached, they would cost maps times reduces.
         self._batches: dict[int, int] = {}
         self._reads: dict[tuple[int, int], int | FetchFailed] = {}
 
     def forget_reads(self) -> None:
-        """Shuffle files may have changed."""
+        """Clears the caches, since shuffle files may have changed."""
         self._batches.clear()
         self._reads.clear()
 
@@ -146,7 +146,7 @@ class SimulatedProgram:
         for output in _outputs_in(message).values() if cut_off else ():
             if output.path and output.node in cut_off and not held.maps >> output.number & 1:
                 return FetchFailed(output, "nothing answered in time", is_unreachable=True)
-        key = hash(message)  # The messages themselves would outweigh the master.
+        key = hash(message)  # Whole messages would take more memory than the master does.
         if key not in self._batches:
             self._batches[key] = _bits(_outputs_in(message))
         maps = self._batches[key]
@@ -198,7 +198,7 @@ class SimulatedProgram:
         )
 
     def answer(self, given_up: Collection[str]) -> Answer:
-        """What a run must produce that is undisturbed, but for leaving out these tasks."""
+        """What a run without faults must produce, if these tasks are left out."""
         answer = Answer({}, Counter(), [])
         parts: list[list[int]] = []  # The numbers in each stage's parts.
         for planned in self._shape.stages:
@@ -270,7 +270,8 @@ class SimulatedProgram:
         return b"%s/%s" % (partition.encode(), name) if shape.writing.partition_by else name
 
     def _records(self, task: TaskName, value: int, maps: int) -> dict[str, int]:
-        size = 0 if self._shape.changes else self.size(task, maps)  # That varies with other files.
+        # A task's size depends on other files, which an incremental run may find changed.
+        size = 0 if self._shape.changes else self.size(task, maps)
         records = size // _RECORD_BYTES + 1 + value % 97
         if task.kind == "m":
             return {"MAP_INPUT_RECORDS": records, "MAP_OUTPUT_RECORDS": records}
@@ -291,7 +292,7 @@ class SimulatedProgram:
 
 
 def partitions_of(shape: JobShape) -> list[str]:
-    """Those that the job may have rows for. The next day's job has all but one of them too."""
+    """The partitions that the job may write. The next day's job shares all but one of them."""
     return [f"k={shape.day + n}" for n in range(PARTITIONS_A_DAY)]
 
 

@@ -113,7 +113,17 @@ def random_shape(random: Random) -> JobShape:
     return replace(shape, stages=stages, changes=tuple(random.choices(CHANGES, k=pick([1, 2, 3]))))
 
 
-def with_gpus(shape: JobShape, random: Random) -> JobShape:
+def with_extras(shape: JobShape, random: Random) -> JobShape:
+    """Adds the features that have no bearing on which faults a job gets."""
+    if random.random() < 0.2:
+        shape = _with_gpus(shape, random)
+    shape = _with_layout(shape, random)
+    if random.random() < 0.3:
+        shape = replace(shape, direct_bytes=0)
+    return _with_call_caches(shape) if random.random() < 0.1 else shape
+
+
+def _with_gpus(shape: JobShape, random: Random) -> JobShape:
     """Now and then a stage asks for more than a node has."""
     cluster = replace(shape.spec.cluster, gpus=random.choice([1, 2, 2, 2, 3]))
     shares = random.choices([0, 1 / 3, 0.5, 0.6, 1, 2], [2, 1, 2, 2, 4, 1], k=len(shape.stages))
@@ -124,7 +134,7 @@ def with_gpus(shape: JobShape, random: Random) -> JobShape:
     return replace(shape, spec=replace(shape.spec, cluster=cluster), stages=tuple(stages))
 
 
-def with_call_caches(shape: JobShape) -> JobShape:
+def _with_call_caches(shape: JobShape) -> JobShape:
     """When such a job fails, its maps get time to store the results of their calls."""
     stages = (
         replace(each, stage=replace(each.stage, cache="/calls"))
@@ -135,7 +145,7 @@ def with_call_caches(shape: JobShape) -> JobShape:
     return replace(shape, stages=tuple(stages))
 
 
-def with_layout(shape: JobShape, random: Random) -> JobShape:
+def _with_layout(shape: JobShape, random: Random) -> JobShape:
     """Some jobs write partitions, replace those of a table, or have their files assembled."""
     if random.random() < 0.15:
         shape = replace(shape, is_spooled=True, part_schemas=(b"",))

@@ -60,7 +60,7 @@ class VirtualRuntime(Runtime):
         heappush(self._agenda, (due, next(self._order), envelope, route))
 
     def send_from_loop(self, message: Message) -> None:
-        """For news that a process's loop sends, in order, whichever actor's turn caused it."""
+        """Sends from outside any actor, so that such messages to one recipient keep their order."""
         sender, self._sender = self._sender, None
         self.send(message)
         self._sender = sender

@@ -64,7 +64,7 @@ class JobShape(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def writing(self) -> WriteOptions:
-        """All of its outputs have the same."""
+        """How the job writes. All of its outputs have the same options."""
         return next(each.stage.output.writing for each in self.stages if each.stage.output)
 
     def with_writing(self, writing: WriteOptions) -> "JobShape":
@@ -106,7 +106,7 @@ class JobShape(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def maps(self) -> list[int]:
-        """How many each stage has, if no task is given up."""
+        """How many maps each stage has, if no task is given up."""
         maps: list[int] = []
         for each in self.stages:
             parts = sum(self.reducers(number) or maps[number] for number in each.stage.upstream)
@@ -124,14 +124,14 @@ class JobShape(Struct, frozen=True, kw_only=True, dict=True):
         return bool(by_number or len(self.part_schemas) > 1 or not self.changes)
 
     def is_added(self, step: int) -> bool:
-        """Whether this is a stage that the workflow adds on its way."""
+        """Whether the workflow added this stage at run time, to reconcile or assemble parts."""
         return step >= len(self.stages)
 
     def reducers(self, step: int) -> int:
         return 0 if self.is_added(step) else self.stages[step].reducers
 
     def schema_of(self, task: TaskName) -> bytes:
-        """Of its part."""
+        """The schema of the task's part."""
         schemas = self.part_schemas if self.stages[task.step].stage.output else (b"",)
         return schemas[task.number % len(schemas)]
 
@@ -144,7 +144,7 @@ class JobShape(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def tasks(self) -> int:
-        """With the setup tasks, and without those of added stages."""
+        """How many tasks the job has, counting setup tasks but not those of added stages."""
         return sum(self.maps) + sum(1 + each.reducers for each in self.stages)
 
     @property

@@ -34,21 +34,13 @@ from howdah.tools.simulation.nodes import VirtualNodes
 from howdah.tools.simulation.output_checks import OutputChecks
 from howdah.tools.simulation.processes import SharedState
 from howdah.tools.simulation.program import SimulatedProgram
-from howdah.tools.simulation.random_jobs import (
-    random_shape,
-    with_call_caches,
-    with_gpus,
-    with_layout,
-)
+from howdah.tools.simulation.random_jobs import random_shape, with_extras
 from howdah.tools.simulation.runtime import Violation, VirtualRuntime
 from howdah.tools.simulation.shape import JobShape
 from howdah.worker.dependencies import DependencyChecker
 
 _FIRST_JOB_MS = 1_000_000_000_000
 _RESTART_S = 1.0
-_WITH_GPUS = 0.2  # Of the random jobs.
-_WITH_COPIED_LOCATIONS = 0.3
-_WITH_CALL_CACHES = 0.1
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -63,14 +55,7 @@ class Scenario(NamedTuple):
         random = Random(f"scenario {seed}")
         job = shape or random_shape(random)
         faults = plan_faults(random, job, kinds)
-        has_gpus = not shape and random.random() < _WITH_GPUS
-        job = with_gpus(job, random) if has_gpus else job
-        job = job if shape else with_layout(job, random)
-        if not shape and random.random() < _WITH_COPIED_LOCATIONS:
-            job = replace(job, direct_bytes=0)
-        if not shape and random.random() < _WITH_CALL_CACHES:
-            job = with_call_caches(job)
-        return cls(seed, job, faults)
+        return cls(seed, shape or with_extras(job, random), faults)
 
 
 class SeedResult(Struct, kw_only=True):
@@ -103,15 +88,8 @@ def _current_job(shape: JobShape) -> CurrentJob:
     settings = tuple(Settings(params=str(shape.day)) for _ in job.stages)
     steps = range(2 * len(shape.stages))  # Each may be followed by one that is added.
     code = {path: digest for step in steps for path, digest in shape.code_of(step).items()}
-    return CurrentJob(
-        job,
-        inputs,
-        settings,
-        code.get,
-        by_path.__getitem__,
-        DependencyChecker(),
-        f"day {shape.day}" if job.replaces else "",
-    )
+    identity, checker = f"day {shape.day}" if job.replaces else "", DependencyChecker()
+    return CurrentJob(job, inputs, settings, code.get, by_path.__getitem__, checker, identity)
 
 
 class _World:
@@ -222,7 +200,7 @@ class _World:
         return True
 
     def _master(self) -> Summary:
-        """What `howdah.master` does around its actors, less the locks and the run's record."""
+        """Does what `howdah.master` does around its actors, but without locks or a run record."""
         self._injector.reach(STARTING)
         self._disk.make_folder(self._destination.hidden)
         # Once told of a success, the user has no reason to ask for it to be replaced.

@@ -25,7 +25,7 @@ def digest_files(output: Path) -> Files:
 
 
 def _digest_skipped(path: Path) -> str:
-    """What was skipped counts. The error's text may name an attempt or an address in memory."""
+    """Leaves out each error's text, which may name an attempt or an address in memory."""
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         for line in file:
@@ -38,7 +38,7 @@ def first_differing_file(expected: Files, found: Files) -> str | None:
 
 
 def differing_counters(expected: Counters, found: Counters) -> dict[str, tuple[int, int]]:
-    """Of those that count records, and the job's own. The rest measure time, memory and tries."""
+    """Compares record counters and the job's own. The others measure time, memory and retries."""
     ours, theirs = _exact(expected), _exact(found)
     pairs = {name: (ours.get(name, 0), theirs.get(name, 0)) for name in sorted(ours | theirs)}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}

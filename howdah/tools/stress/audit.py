@@ -74,7 +74,7 @@ class Audit:
         optional = [stage for stage in spec.stages if clean.runs_commands(stage)]
         if any(map(clean.combines, optional)):
             self._try(_Variation("no combiner", _uncombined(spec, optional), _OPTIONAL_COMBINER))
-        # An odd number, from seven up: equal shares would hide a mean of means.
+        # Aim for an odd number of maps, at least seven: equal shares would hide a mean of means.
         smaller = self._resplit(lambda shape: shape.bytes // (2 * shape.maps + 5))
         if self._try(_Variation("smaller splits", smaller, _SPLITS, self._split_excuse())):
             self.finest = smaller
@@ -118,10 +118,9 @@ class Audit:
         """The combiner is at fault if, without it, the splits make no difference."""
         if not self._clean.counter("COMBINE_INPUT_RECORDS"):
             return _SPLITS
-        ours, theirs = (
-            self._run(f"{label} and no combiner", _uncombined(spec, spec.stages))
-            for label, spec in [("same splits", self._clean.spec), variation[:2]]
-        )
+        same, other = self._clean.spec, variation.spec
+        ours = self._run("same splits and no combiner", _uncombined(same, same.stages))
+        theirs = self._run(f"{variation.label} and no combiner", _uncombined(other, other.stages))
         if ours.error or theirs.error:  # The reducer needs the type that the combiner yields.
             blame = _SPLITS_OR_COMBINER
         else:
@@ -170,9 +169,9 @@ class Audit:
         return False
 
     def _with_more_reducers(self, spec: JobSpec) -> JobSpec:
-        """Never fewer, which a partitioner need not allow. And `reducers = 1` is a demand."""
+        """Fewer reducers could break a partitioner. An explicit `reducers = 1` is left alone."""
         if self._clean.mentions(*_REDUCER_PROPERTIES):
-            return spec  # An MRJob's jobconf, which `reducers` would override for all its steps.
+            return spec  # An MRJob sets them in its jobconf, which `reducers` would override.
         counts = {}
         for step in self._steps:
             reduces = max(shape.reduces for shape in self._clean.shapes_of(step))
@@ -237,6 +236,5 @@ def _with_setting(spec: JobSpec, name: str, by_stage: Mapping[int, object]) -> J
 
 
 def _uncombined(spec: JobSpec, stages: Iterable[Stage]) -> JobSpec:
-    numbers = [stage.number for stage in stages]
-    steps = {n: replace(spec.stages[n].step, combiner=None, skips_combiner=True) for n in numbers}
+    steps = {s.number: replace(s.step, combiner=None, skips_combiner=True) for s in stages}
     return _with_setting(spec, "step", steps)

@@ -57,7 +57,7 @@ class Baseline:
         return sum(self.trial.counters.get(group, {}).get(name, 0) for group in ("job", "task"))
 
     def _numbers_of(self, stage: Stage) -> list[int]:
-        """An MRJob is a job's only step, and adds a stage for each later step of its own."""
+        """The stages that ran for this one. An MRJob adds a stage for each of its later steps."""
         if stage.step.script and self.runs_commands(stage):
             return sorted(number for number, shape in self.shapes.items() if shape.role == "step")
         return [stage.number]

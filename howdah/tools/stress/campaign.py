@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from howdah.commit import runs
 from howdah.graph.errors import UsageError
 from howdah.graph.plan import display_path
-from howdah.graph.spec import JobSpec
+from howdah.graph.spec import JobSpec, with_inputs
 from howdah.graph.stage import Input, file_inputs
 from howdah.master.preparation import list_job_inputs, reads_table
 from howdah.runtime.units import format_duration
@@ -25,7 +25,7 @@ from howdah.tools.stress.trial import Trial, TrialRunner
 from howdah.tools.terminal import say
 
 _FAILURES_MAX = 3
-_HANG_S, _HANG_FACTOR = 120, 20  # The factor is times all the work of the clean run.
+_HANG_S, _HANG_FACTOR = 120, 20  # A run may take this, plus so many times the clean run's work.
 _WHOSE_FAULT = (
     "Undisturbed, the job repeats its answer. So either its code can tell that it was retried (by "
     "task.attempt, or by what it keeps outside task.output_dir), or Howdah is at fault."
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 
 class StressCampaign:
-    """Its figures stay right if `run` is interrupted."""
+    """Keeps its counts up to date, so that they can be reported if `run` is interrupted."""
 
     def __init__(self) -> None:
         self.runs = 0
@@ -123,7 +123,10 @@ class StressCampaign:
 
 
 def _on_this_machine(spec: JobSpec) -> JobSpec:
-    """If an input folder holds the job's real output, names the other files there one by one."""
+    """Drops Dask and Slurm, and keeps the job's real output out of its input.
+
+    A trial writes elsewhere, so it would read an output that is inside an input folder.
+    """
     listed, with_output = list_job_inputs(spec), list_job_inputs(replace(spec, output=runs.home()))
 
     def without_output(source: Input) -> Input:
@@ -131,17 +134,13 @@ def _on_this_machine(spec: JobSpec) -> JobSpec:
             return source
         return replace(source, paths=tuple(os.fsdecode(file.path) for file in listed[source.name]))
 
-    stages = (replace(s, inputs=tuple(map(without_output, s.inputs))) for s in spec.stages)
-    return replace(
-        spec, stages=tuple(stages), cluster=replace(spec.cluster, dask=None, slurm=False)
-    )
+    local = replace(spec.cluster, dask=None, slurm=False)
+    return replace(with_inputs(spec, without_output), cluster=local)
 
 
 def _make_folder(spec: JobSpec) -> Path:
-    for what, path in [
-        ("The run folder", runs.home()),
-        ("[cluster] scratch", spec.cluster.scratch),
-    ]:
+    needed = {"The run folder": runs.home(), "[cluster] scratch": spec.cluster.scratch}
+    for what, path in needed.items():
         if path and Path(path).resolve().is_relative_to(spec.output):
             raise UsageError(
                 f"{what} {display_path(path)} is inside the output {display_path(spec.output)}, "
@@ -172,7 +171,8 @@ def _judge(trial: Trial, baseline: Baseline, varying_counters: set[str]) -> str:
         if name not in varying_counters:
             return f"The counter {name} is {theirs:,} under faults, not {ours:,}. {_WHOSE_FAULT}"
     left = _working_folders(trial)
-    if left and not _working_folders(baseline.trial):  # Those with the job's own files are kept.
+    # Howdah keeps a working folder that the job has left files in, as the clean run would show.
+    if left and not _working_folders(baseline.trial):
         return f"The job succeeded but left {left[0]} behind."
     return ""
 

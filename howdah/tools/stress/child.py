@@ -1,4 +1,4 @@
-"""The master of one stress run: the shipping one, watched by the faults that are meant for it.
+"""The process of one stress run: the real master, with the faults watching its log.
 
 It reads a pickled request on stdin, and prints a JSON line for each fault that lands and one for
 its report.

@@ -1,4 +1,4 @@
-"""Edits copies of a job's scripts: in a way that means nothing, and in one that must be noticed."""
+"""Edits copies of a job's scripts, both with and without changing what their functions do."""
 
 import ast
 import os
@@ -14,7 +14,7 @@ class ScriptCopies:
         self.copies: dict[str, Path] = {}  # By the original's path.
 
     def copy_of(self, script: str) -> str:
-        """It has links beside it to all that is beside the original."""
+        """Copies a script, and links the original's neighbours beside it so that imports work."""
         if script not in self.copies:
             original = Path(os.path.realpath(script))
             (folder := self._folder / str(len(self.copies))).mkdir(parents=True)
@@ -32,7 +32,7 @@ class ScriptCopies:
             copy.write_text(f"# Edited.\n\n{text}\n\ndef _added_by_stress():\n    pass\n", "utf-8")
 
     def add_counters(self) -> None:
-        """Makes each function count its calls, which a result from before will not have done."""
+        """Makes each function count its calls. A stale result then lacks those counters."""
         for number, copy in enumerate(self.copies.values()):
             tree = ast.parse(copy.read_bytes())
             kinds = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

@@ -17,13 +17,13 @@ Waiting = Generator[None, Facts, T]
 
 class StressFault(NamedTuple):
     kind: str
-    # The moment: after `skip` others of its sort among this step's maps, reduces or setup.
+    # The fault lets `skip` attempts of this step and phase pass, and strikes at the next.
     step: int
     phase: Kind
     skip: int
     delay_s: float  # From an attempt's launch.
     hold_s: float  # The longest that a process stays frozen.
-    seed: int  # For the choices that are left.
+    seed: int  # For the choices that the fault makes as it strikes.
 
 
 class FaultContext:

@@ -43,7 +43,7 @@ def _at_an_attempt(
         attempt, victim = launch["attempt"], Victim.find(launch["pid"])
         if delay_s and (yield from until(context.alarm(delay_s), end_of(attempt))).get("attempt"):
             victim = None
-        # Once a task: `bad_records` would skip a record that two processes were killed at.
+        # Hit each task only once: `bad_records` would skip a record at which two attempts died.
         if victim and context.claim(task_of(attempt)):
             description = yield from action(context, fault, attempt, victim)
             if description:
@@ -112,7 +112,7 @@ def _race(
     [(loser, process)] = rivals.items()
     if first["attempt_to"] in ("FAILED", "KILLED"):
         return None
-    # This holds the master up, so that the loser is done too before anyone can tell it to stop.
+    # Waiting here blocks the master, so the loser finishes before it can be told to stop.
     if process and not process.await_end(fault.hold_s):
         return None
     end = yield from until(end_of(loser))
@@ -155,7 +155,7 @@ def _stop_node(context: FaultContext, fault: StressFault) -> Waiting[None]:
     if sum(each.signal(SIGSTOP) for each in victims):
         context.announce(fault, f"froze {node} {when}")
     thaw = context.alarm(random.choice([_SHORT_FREEZE_S, fault.hold_s, fault.hold_s]))
-    # What a lost node leaves frozen is for the engine to end.
+    # If the node is declared lost, Howdah itself must end the frozen processes.
     if (yield from until(thaw, {"event": Event.NODE_LOST, "node": node})) is thaw:
         for each in victims:
             each.signal(SIGCONT)

@@ -1,4 +1,4 @@
-"""From a seed to one run's faults, and to limits under which the job is not blamed for them."""
+"""Turns a seed into one run's faults, and into limits that let the job survive them."""
 
 from random import Random
 from statistics import median
@@ -58,7 +58,7 @@ def make_plan(seed: int, configured: Baseline, spread: Baseline) -> Plan:
 def _targets(kind: str, baseline: Baseline) -> list[PhaseTimes]:
     if kind == "damage_shuffle":
         return [p for p in baseline.phases if p.kind == "m" and baseline.shapes[p.step].reduces]
-    if kind in NEED_A_BACKUP:  # A straggler is known by its peers.
+    if kind in NEED_A_BACKUP:  # The speculator finds a straggler by comparing it with other tasks.
         return [phase for phase in baseline.phases if len(phase.seconds) > 1]
     return baseline.phases
 
@@ -72,7 +72,7 @@ def _aim(kind: str, baseline: Baseline, random: Random, leads: bool) -> StressFa
         hold_s += 2 * baseline.trial.seconds
     elif kind == "stop_attempt":
         hold_s += _short_timeout_s(baseline) or 0
-    # Early enough in the phase to leave another chance after a miss.
+    # Avoid the phase's last task, so that a miss leaves another chance.
     skip = int(random.random() * (len(phase.seconds) - 1))
     share = random.choice([0, random.random() * 0.7]) if kind not in NEED_A_BACKUP else 0
     delay_s = share * median(phase.seconds) if len(phase.seconds) > 1 else 0

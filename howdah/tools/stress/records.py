@@ -52,7 +52,7 @@ def compare(expected: Iterable[Any], found: Iterable[Any], scratch: Path) -> Dif
 
 
 def are_same(expected: Iterable[Any], found: Iterable[Any]) -> bool:
-    """A quick look that spares the sort: sums of 64-bit hashes do not depend on order."""
+    """A quick check that avoids the sort: a sum of 64-bit hashes does not depend on order."""
     return sum(map(hash, map(repr, expected))) == sum(map(hash, map(repr, found)))
 
 
@@ -86,7 +86,7 @@ def _first_difference(database: sqlite3.Connection) -> Difference | None:
 
 
 def _unmatched(database: sqlite3.Connection, side: int) -> Iterator[_Row]:
-    """In an order that pairs each record with its twin, if only their last digits differ."""
+    """One side's extra records, sorted so that those which differ only by rounding line up."""
     query = (
         "SELECT mask(text), key, text, abs(surplus) FROM unmatched WHERE surplus * ? > 0 "
         "ORDER BY 1, rounded(text), text"

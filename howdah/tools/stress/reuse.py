@@ -17,6 +17,7 @@ from howdah.graph.errors import UsageError
 from howdah.graph.spec import JobSpec, with_inputs
 from howdah.graph.stage import Input, borrowing_caches, file_inputs
 from howdah.master.preparation import list_job_inputs
+from howdah.operators.outlining import is_total
 from howdah.storage.locations import is_url
 from howdah.tools.stress.answers import differing_counters, first_differing_file
 from howdah.tools.stress.audit import AuditFailure
@@ -63,11 +64,12 @@ def check_reuse(
 
 
 def _edits(clean: Baseline, scripts: ScriptCopies, reload: Reload) -> Iterator[tuple[str, JobSpec]]:
-    """An MRJob counts by its bytes, so there is nothing to learn from editing one."""
+    """Makes each edit in turn. An MRJob is not edited, since any change to its bytes reruns it."""
     if any(stage.step.script and clean.runs_commands(stage) for stage in clean.spec.stages):
         return
     try:
-        if (moved := reload(scripts.copy_of)) and scripts.copies:
+        moved = reload(scripts.copy_of)
+        if scripts.copies:
             yield "moving the code", moved
             scripts.reformat()
             yield "reformatting the code", reload(scripts.copy_of)
@@ -78,10 +80,11 @@ def _edits(clean: Baseline, scripts: ScriptCopies, reload: Reload) -> Iterator[t
 
 
 def _changes(random: Random, files: list[Path], cache: Path) -> Iterator[str]:
-    """Makes each change in turn. A format that a line cannot be added to loses and gains files."""
+    """Makes each change in turn. A file that is not made of lines is only removed and added."""
     yield "no change"
-    if files and (file := random.choice(files)):
-        original, times = file.read_bytes(), file.stat()
+    if files:
+        file = random.choice(files)
+        original = file.read_bytes()
         if len(files) > 1:
             file.unlink()
             yield f"removing {file.name}"
@@ -91,6 +94,7 @@ def _changes(random: Random, files: list[Path], cache: Path) -> Iterator[str]:
             yield f"cutting {file.name} short"
             file.write_bytes(original)
             yield f"appending to {file.name}"
+            times = file.stat()  # Those that the last run saw.
             file.write_bytes(b"".join([lines[0], *lines[-2:0:-1], lines[-1]]))
             os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
             yield f"rewriting {file.name} with the same size and mtime"
@@ -106,13 +110,13 @@ def _changes(random: Random, files: list[Path], cache: Path) -> Iterator[str]:
 
 
 def _copy_input(clean: Baseline, folder: Path) -> tuple[Callable[[JobSpec], JobSpec], list[Path]]:
-    """Returns what makes the job read the copies, and the copies."""
+    """Returns a function that points a job at the copies, and the copies themselves."""
     spec, copies = clean.spec, []
     listed, paths = list_job_inputs(spec), {}
     for number, (name, source) in enumerate(file_inputs(spec.stages).items()):
         files = [Path(os.fsdecode(file.path)) for file in listed[name]]
         if not files or any(map(is_url, source.paths)) or source.reading.format == "path":
-            continue  # Its mapper may look beside each file.
+            continue  # With the format "path", the mapper may read the files beside each one.
         root = Path(os.path.commonpath([*map(_top_folder, source.paths)]))
         for file in files:
             copies.append(copy := folder / str(number) / file.relative_to(root))
@@ -124,7 +128,7 @@ def _copy_input(clean: Baseline, folder: Path) -> tuple[Callable[[JobSpec], JobS
 
 
 def _on_copies(clean: Baseline, paths: dict[str, tuple[str]], spec: JobSpec) -> JobSpec:
-    """Also fixes the sizes of tasks, which a first incremental run would choose by the input's."""
+    """Also pins `split_size` and `reducers`, so that a run from nothing picks the same ones."""
 
     def moved(source: Input) -> Input:
         is_copied = source.stage is None and source.name in paths
@@ -150,18 +154,14 @@ def _compare(fresh: Trial, kept: Trial, varying_counters: set[str]) -> str:
     if violation := fresh.violation or kept.violation:
         return violation
     if fresh.error or kept.error:
-        return (
-            ""
-            if fresh.error and kept.error
-            else f"only one run failed:\n{fresh.error or kept.error}"
-        )
+        both_failed = fresh.error and kept.error
+        return "" if both_failed else f"only one run failed:\n{fresh.error or kept.error}"
     if name := first_differing_file(fresh.files, kept.files):
         # The cuts of a total sort, and so its parts, may be an earlier run's.
         difference = Baseline(fresh).compare_records(kept)
         if difference and not difference.is_rounding:
-            return (
-                f"the answer is stale. {_ADVICE}\n{difference.describe('from nothing', 'reused')}"
-            )
+            evidence = difference.describe("from nothing", "reused")
+            return f"the answer is stale. {_ADVICE}\n{evidence}"
         if not (difference or _may_differ_in_parts(fresh, kept)):
             return f"the records are the same, but the file {name} is not."
     for name, (ours, theirs) in differing_counters(fresh.counters, kept.counters).items():
@@ -172,5 +172,8 @@ def _compare(fresh: Trial, kept: Trial, varying_counters: set[str]) -> str:
 
 
 def _may_differ_in_parts(fresh: Trial, kept: Trial) -> bool:
-    is_sorted = any(stage.step.sort == "total" for stage in fresh.spec.stages)
+    is_sorted = any(
+        is_total(stage.pipeline) if stage.pipeline else stage.step.sort == "total"
+        for stage in fresh.spec.stages
+    )
     return is_sorted or fresh.files.keys() != kept.files.keys()

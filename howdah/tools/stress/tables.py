@@ -19,7 +19,7 @@ from howdah.tools.stress.answers import Files
 
 
 def copy_table(spec: JobSpec, folder: Path) -> bool:
-    """Returns whether there is one. Raises UsageError if the job could not write to it."""
+    """Returns whether the table exists. Raises UsageError if the job could not write to it."""
     destination = open_destination(spec.output)
     if not (manifest := destination.check_replaceable(overwrite=False, replaces=True)):
         return False
@@ -34,7 +34,7 @@ def copy_table(spec: JobSpec, folder: Path) -> bool:
 
 
 def invent_table(spec: JobSpec, result: Path, folder: Path) -> None:
-    """From the job's own result, in which one partition becomes that of the missing values."""
+    """Copies the job's own result, and renames one partition so that the job has one to keep."""
     shutil.copytree(result, folder)
     manifest = read_manifest(LocalStorage(), str(folder))
     assert manifest
@@ -49,7 +49,7 @@ def invent_table(spec: JobSpec, result: Path, folder: Path) -> None:
 
 
 def _seal(folder: Path, manifest: Manifest) -> None:
-    """The copy forgets the jobs that it has had, so that each run's own commit is the first."""
+    """Writes the manifest without its applied jobs, so that no trial is taken for a repeat."""
     folder.mkdir(exist_ok=True)
     (folder / MANIFEST).write_bytes(replace(manifest, applied=()).encode())
     (folder / SUCCESS).touch()
@@ -73,7 +73,7 @@ def reading_copy(spec: JobSpec, copy: Path) -> JobSpec:
 
 
 def lost_partitions(spec: JobSpec, before: Files, after: Files) -> Iterator[str]:
-    """Those that have no parts left, in outputs whose `replace` lists none to empty."""
+    """The partitions with no parts left, except in outputs whose `replace` may empty some."""
     listing = tuple(
         os.path.join(each.folder, "")
         for each in spec.outputs

@@ -13,8 +13,10 @@ from howdah.graph.stage import WriteOptions
 from howdah.runtime.actor import Actor
 from howdah.runtime.messages import Message
 from howdah.storage.memory import MemoryStorage
+from howdah.tools.simulation import world
+from howdah.tools.simulation.checks import Checks
 from howdah.tools.simulation.configured import shape_of
-from howdah.tools.simulation.faults import Fault
+from howdah.tools.simulation.faults import ENDING, KINDS, STARTING, Fault
 from howdah.tools.simulation.injector import DISK_CALLS
 from howdah.tools.simulation.program import NARROW, WIDE
 from howdah.tools.simulation.runtime import VirtualRuntime
@@ -134,6 +136,19 @@ def test_an_overwrite_survives_a_fault_at_every_call_of_the_commit(kind, place):
         fault = Fault(kind, "CommitJob", nth=1, times=1, draw=draw)
         result = simulate(Scenario(call, overwriting, (fault,)))
         assert (result.reason, result.summary.state) == ("", "SUCCEEDED"), call
+
+
+def test_every_event_that_a_check_reads_or_a_fault_awaits_is_logged(monkeypatch):
+    """Both know events by name, so a renamed event would silently switch them off."""
+    unseen = {moment for kind in KINDS.values() for moment in kind.moments} - {STARTING, ENDING}
+    logged, made = set(), []
+    monkeypatch.setattr(world, "Checks", lambda *given: made.append(Checks(*given)) or made[-1])
+    for seed in range(1000):
+        simulate(Scenario.of(seed, None, list(KINDS)), lambda line: logged.add(line.get("event")))
+        unseen = {*unseen, *made.pop().readers} - logged if made else unseen
+        if not unseen:
+            break
+    assert not unseen
 
 
 def test_events_grow_in_step_with_the_tasks_and_no_actor_is_left():

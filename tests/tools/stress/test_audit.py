@@ -1,10 +1,14 @@
 """What `stress` says of a job's own code. `--runs 0` stops before the faults."""
 
+import os
 import re
 import shlex
+from random import Random
 
 import pytest
 from workspace import ROOT
+
+from howdah.tools.stress.reuse import _changes
 
 NUMBERS = ["".join(f"{n}\n" for n in range(1, 41))]
 BY_PARITY = """
@@ -202,3 +206,20 @@ def test_incremental_runs_are_checked_after_edits_to_a_copy_of_the_code(workspac
     )
     assert reused["editing its functions"] == "0"
     assert [(workspace.path / name).read_text() for name in ("job.py", "pipeline.py")] == before
+
+
+def test_a_sorted_dataset_may_keep_the_cuts_of_an_earlier_incremental_run(workspace):
+    workspace.write("in.txt", NUMBERS[0])
+    workspace.write("job.py", 'import howdah\npipeline = howdah.read("in.txt").map(int).sort()')
+    ran = workspace.run("stress", "job.py", "--set=job.reducers=2", "--incremental", "--runs=0")
+    assert "after cutting in.txt short: same answer" in ran.stderr
+
+
+def test_a_rewritten_input_has_the_size_and_mtime_that_the_run_before_saw(tmp_path):
+    (file := tmp_path / "in.txt").write_text(NUMBERS[0])
+    os.utime(file, (0, 0))
+    *_, before, after = [
+        (file.read_text(), file.stat().st_size, file.stat().st_mtime_ns)
+        for _ in _changes(Random(0), [file], tmp_path / "cache")
+    ]
+    assert after[0] != before[0] and after[1:] == before[1:]
