@@ -1,7 +1,13 @@
 """MapReduce for Python with the guarantees of Hadoop's application master."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+# This must come before pyarrow. In a conda environment, SQLite needs conda's C++ library, and
+# pyarrow's wheel would load the system's older one in its place.
+with suppress(ImportError):
+    import_module("_sqlite3")
 
 __version__ = "0.2.0"
 __all__ = ["Dataset", "JobFailed", "Result", "col", "items", "read", "run", "task", "test", "write"]

@@ -93,6 +93,8 @@ def after_imports(actions: dict[str, Callable[[], None]]) -> None:
                 spec.loader = _Then(spec.loader, actions[name])  # type: ignore[assignment]
             return spec
 
+    for name in actions.keys() & sys.modules.keys():
+        actions[name]()
     sys.meta_path.insert(0, Finder())
 
 

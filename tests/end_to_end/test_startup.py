@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -24,6 +25,8 @@ ARROW_FORMATS = {"pyarrow.csv", "pyarrow.dataset", "pyarrow.fs", "pyarrow.json",
     ],
 )
 def test_the_way_to_the_first_task_imports_only_what_it_needs(modules, absent):
+    if version("numpy").startswith("1."):  # It imports this itself.
+        absent = absent - {"numpy.random"}
     imports = ", ".join(f"howdah.{module}" for module in modules.split())
     command = [sys.executable, "-c", f"import sys, {imports}; print(*sys.modules)"]
     loaded = set(subprocess.check_output(command, text=True).split())

@@ -22,7 +22,7 @@ from howdah.worker.scripts.packages import Package, package_of
 # Howdah imports these only when a job needs them, and a script's neighbour must not stand in.
 _LATE_IMPORTS = {"base64", "binascii", "csv", "fractions", "getpass", "grp", "pwd", "pydoc"}
 _LATE_IMPORTS |= {"shlex", "ssl", "subprocess", "locale", "sysconfig", "tarfile", "termios"}
-_LATE_IMPORTS |= {"sqlite3"}
+_LATE_IMPORTS |= {"mmap", "select", "selectors", "sqlite3"}
 
 
 class Sources:
