@@ -9,11 +9,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
+from statistics import median, median_low
+from typing import Any
 
 from benchmarks.engines import HERE, variables
 from benchmarks.measure import Sample, digest, measure, tree_megabytes
-from benchmarks.repeats import COCOINDEX, HOWDAH, Project, events
+from benchmarks.repeats import COCOINDEX, HOWDAH, Engine, Project, events
 
 JOB = """
 import sys, howdah
@@ -64,21 +65,34 @@ def costs(folder: Path, entries: int, runs: int, peer_python: str) -> Iterator[s
         yield f"| {label} | {wall_s:.1f} s | {cpu_s:.1f} s | {each_us:.1f} µs | {memory:.0f} MB |"
     if peer_python:
         count = min(entries, JOBLIB_ENTRIES)
-        notes = measure([peer_python, "-c", JOBLIB, str(count)], folder, {}, {}).notes
-        for label, seconds in zip(("misses", "hits"), notes, strict=True):
-            yield f"| joblib.Memory's {label}, of {count:,} | | | {float(seconds) * 1e6:.0f} µs | |"
+        rounds = [_joblib_seconds(folder, count, peer_python) for _ in range(runs)]
+        for label, *seconds in zip(("misses", "hits"), *rounds, strict=True):
+            each_us = median(seconds) * 1e6
+            yield f"| joblib.Memory's {label}, of {count:,} | | | {each_us:.0f} µs | |"
     size = sum(file.stat().st_size for file in (folder / "cache").rglob("*"))
     yield f"\nThe cache takes {size / 1e6:,.0f} MB."
     if len(answers) > 1:
         sys.exit("The answers differ.")
 
 
-def repeats(folder: Path, prompts: int, peer_python: str) -> Iterator[str]:
+def _joblib_seconds(folder: Path, count: int, python: str) -> list[float]:
+    shutil.rmtree(folder / "joblib", ignore_errors=True)
+    return list(map(float, measure([python, "-c", JOBLIB, str(count)], folder, {}, {}).notes))
+
+
+def _events(folder: Path, engine: Engine, python: str, prompts: int) -> dict[str, Any]:
+    with Project(folder, engine, python, variables(python), prompts) as project:
+        return dict(events(project))
+
+
+def repeats(folder: Path, prompts: int, runs: int, peer_python: str) -> Iterator[str]:
     engines = [(HOWDAH, sys.executable), *([(COCOINDEX, peer_python)] if peer_python else [])]
     columns = []
     for engine, python in engines:
-        with Project(folder / engine.name, engine, python, variables(python), prompts) as project:
-            columns.append(dict(events(project)))
+        rounds = [
+            _events(folder / f"{engine.name}{n}", engine, python, prompts) for n in range(runs)
+        ]
+        columns.append({event: median_low(each[event] for each in rounds) for event in rounds[0]})
     yield f"| Calls repeated, of {prompts:,} | {' | '.join(each.name for each, _ in engines)} |"
     yield "|---" * (1 + len(engines)) + "|"
     for event in columns[0]:
@@ -89,7 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calls", description=__doc__)
     parser.add_argument("--entries", type=int, default=5_000_000, help="0 skips the timings")
     parser.add_argument("--prompts", type=int, default=5000, help="0 skips the events")
-    parser.add_argument("--runs", type=int, default=1, help="timed, after one for the memory")
+    parser.add_argument("--runs", type=int, default=3, help="of each figure (default: 3)")
     parser.add_argument("--peer-python", default="", help="a Python with joblib and cocoindex")
     parser.add_argument("--work", type=Path, default=HERE / ".work")
     given = parser.parse_args()
@@ -99,7 +113,8 @@ def main() -> None:
             for line in costs(Path(folder), given.entries, given.runs, given.peer_python):
                 print(line, flush=True)
         if given.prompts:
-            print("", *repeats(Path(folder), given.prompts, given.peer_python), sep="\n")
+            lines = repeats(Path(folder), given.prompts, given.runs, given.peer_python)
+            print("", *lines, sep="\n")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ SCRIPTS = {
     "totals": TOTALS,
     "shorten": "def mapper(line):\n    yield ' '.join(line.split()[:3]).upper()\n",
     "lengths": "def mapper(key, n):\n    yield key, len(str(n))\n",
-    "show": "def mapper(key, n):\n    yield n, key\n",
+    "show": "MORE = 0\n\ndef mapper(key, n):\n    yield n + MORE, key\n",
 }
 
 
@@ -105,7 +105,7 @@ def main() -> int:
             ["totals", "lengths", "show"],
             False,
             "last step edited",
-            lambda case: append(case.folder / "show.py", b"#\n"),
+            lambda case: append(case.folder / "show.py", b"MORE += 1\n"),
         ),
     }
     print(
