@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 with suppress(ImportError):
     import_module("_sqlite3")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Dataset", "JobFailed", "Result", "col", "items", "read", "run", "task", "test", "write"]
 
 # Every process imports this file, and each needs only some of these: load them on first use.
