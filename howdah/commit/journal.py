@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from howdah.actors.messages import RecoveredStage
 from howdah.commit.code import source_texts
 from howdah.commit.migrations import migrate_journal
+from howdah.commit.runs import RunFolder
 from howdah.graph.ids import TaskName, name_of
 from howdah.graph.records import CodeRecord, Finished, JobRecord, PlanRecord, Record, TaskRecord
 from howdah.graph.stage import Stage
@@ -78,7 +79,7 @@ class JournalFile:
     def __init__(
         self, disk: LocalStorage, run_folder: str, start: Journal, stages: Sequence[Stage]
     ) -> None:
-        self._disk, self._path = disk, journal_path(run_folder)
+        self._disk, self._path = disk, RunFolder(run_folder).journal
         self._stages = {stage.number: stage for stage in stages if not stage.is_temporary}
         self._tasks: dict[
             TaskName, tuple[bytes, int]
@@ -119,12 +120,8 @@ class JournalFile:
         self._tasks[name_of(task.attempt)] = task.done.shuffle_file, task.done.shuffle_size
 
 
-def journal_path(run_folder: str) -> str:
-    return f"{run_folder}/journal.jsonl"
-
-
 def read_journal(disk: LocalStorage, run_folder: str | None) -> Journal | None:
-    return read_journal_at(disk, journal_path(run_folder)) if run_folder else None
+    return read_journal_at(disk, RunFolder(run_folder).journal) if run_folder else None
 
 
 def read_journal_at(disk: LocalStorage, path: str) -> Journal | None:

@@ -98,7 +98,7 @@ class RunFolder:
         self.lock, self.shuffle, self.debug = self._add("lock", "shuffle", "debug")
         self.work, self.logs, self.values = self._add("work", "logs", "values")
         self.notes, self.cluster_log = self._add("master.log", "cluster.log")
-        self._add("journal.jsonl", "journal.jsonl.new", "run.json.new")
+        self.journal, *_ = self._add("journal.jsonl", "journal.jsonl.new", "run.json.new")
         self.events, self.record = self._add("events.jsonl", "run.json")
 
     def _add(self, *names: str) -> list[str]:

@@ -85,12 +85,13 @@ def late_checks(stages: Sequence[Stage]) -> LateChecks:
         for counter, operators in _phases(stage):
             found |= {Cutoff(stage.number, (counter,), n.most) for n in nodes_in(operators, Limit)}
             for node in all_nodes(operators):
-                verb: Verb = getattr(node, "site", "")
                 if isinstance(node, JoinRule):
-                    joins[verb := node.number] = node
-                if verb != "":
-                    seeing.setdefault(verb, []).append(stage.number)
-                    cutoffs.setdefault(verb, set()).update(found)
+                    joins[node.number] = node
+                    verb: Verb = node.number
+                elif not (verb := getattr(node, "site", "")):
+                    continue
+                seeing.setdefault(verb, []).append(stage.number)
+                cutoffs.setdefault(verb, set()).update(found)
     return LateChecks(tuple(joins.values()), seeing, cutoffs)
 
 

@@ -14,6 +14,7 @@ from howdah.graph.expressions import Expression
 from howdah.graph.operators import Aggregate, BatchFormat, Pipeline, ordering_columns
 
 STAGES_MAX = 1000
+REDUCERS_MAX = 100_000
 
 Positive = Annotated[int, Meta(ge=1)]
 Count = Annotated[int, Meta(ge=0)]
@@ -230,7 +231,7 @@ class Stage(Struct, frozen=True, kw_only=True):
     """The most files in one map. With it, a file within `split_size` stays whole."""
     records_per_task: Positive | None = None
     """The most records in one map."""
-    reducers: Annotated[int, Meta(ge=0, le=100_000)] | None = None
+    reducers: Annotated[int, Meta(ge=0, le=REDUCERS_MAX)] | None = None
     """The number of reduces, up to 100,000; 0 is map-only. By default one for each 32 MiB of input,
     or 128 MiB with a combiner, rounded up to fill every core."""
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from howdah.graph.errors import UsageError
 from howdah.graph.plan import COMMANDS_MARK
-from howdah.graph.stage import ReadOptions, Stage, Step
+from howdah.graph.stage import REDUCERS_MAX, ReadOptions, Stage, Step
 from howdah.hadoop import properties as names
 from howdah.hadoop.command_line import head_of, named_scripts, neighbours, split_words
 from howdah.hadoop.properties import Properties
@@ -86,7 +86,7 @@ def reducers_of(stage: Stage) -> int | None:
 
 
 def wanted_reducers(stage: Stage, properties: Properties) -> int | None:
-    given = names.PropertyReader(properties).whole(names.REDUCES, 0, names.MOST_REDUCERS)
+    given = names.PropertyReader(properties).whole(names.REDUCES, 0, REDUCERS_MAX)
     return given if stage.reducers is None else stage.reducers
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from howdah.graph.errors import UsageError, describe_error
+from howdah.graph.stage import REDUCERS_MAX
 from howdah.hadoop import properties as names
 from howdah.hadoop.command_step import IDENTITY_MAPPER
 from howdah.hadoop.listing import IGNORE_FOLDERS, data_path, list_words, local_path
@@ -98,7 +99,7 @@ def read_job(given: Given) -> StreamingJob:
     one = {option: given[option][0] for option in _ONCE if option in given}
     properties, output = _properties(given, one), data_path(one["-output"], "-output")
     read = names.PropertyReader(properties)
-    reducers = read.whole(names.REDUCES, 0, names.MOST_REDUCERS)
+    reducers = read.whole(names.REDUCES, 0, REDUCERS_MAX)
     recursive, ignore_folders = bool(read.flag(names.RECURSIVE)), bool(read.flag(IGNORE_FOLDERS))
     listing = list_words(given["-input"], output, recursive, ignore_folders)
     properties = {name: text for name, text in properties.items() if name not in read.asked}
@@ -123,7 +124,7 @@ def read_job(given: Given) -> StreamingJob:
 def _properties(given: Given, one: dict[str, str]) -> Properties:
     options = {name: one[option] for option, name in _CLASSES.items() if option in one}
     if "-numReduceTasks" in one:
-        names.PropertyReader(one).whole("-numReduceTasks", 0, names.MOST_REDUCERS)
+        names.PropertyReader(one).whole("-numReduceTasks", 0, REDUCERS_MAX)
         options[names.REDUCES] = one["-numReduceTasks"]
     if "-io" in one:
         names.PropertyReader(one).choice("-io", {"text": None, "keyonlytext": None})

@@ -61,7 +61,6 @@ PARTITIONER = "mapred.partitioner.class"
 LAZY_OUTPUT = "mapreduce.output.lazyoutputformat"
 RECURSIVE = "mapreduce.input.fileinputformat.input.dir.recursive"
 REPEATS = "howdah.input.repeats"  # In JSON, how often each file that is named twice is read.
-MOST_REDUCERS = 100_000
 LONGEST_VALUE = 100_000  # Linux starts no program with a much longer environment variable.
 IO_STREAMS = [f"stream.{task}.{end}" for task in ("map", "reduce") for end in ("input", "output")]
 

@@ -7,12 +7,7 @@ import numpy as np
 
 from howdah.operators.columns import Column, plain_array, values_of
 from howdah.schema import values as codec
-from howdah.schema.arrays import (
-    KEY,
-    Array,
-    batch_of,
-    take,
-)
+from howdah.schema.arrays import KEY, Array, batch_of, take
 from howdah.schema.keys import GroupedNaN, column_sort_keys, row_sort_keys, sort_keys
 from howdah.schema.to_arrow import column_of
 from howdah.shuffle.order import Order, is_integer_key, key_role, order_of_batch

@@ -23,7 +23,16 @@ from howdah.formats.columns.cell_text import (
 from howdah.formats.columns.time_formats import TimeFormat
 from howdah.runtime.display import brief
 from howdah.runtime.text import valid
-from howdah.schema.arrays import Array, Table, from_bytes, join_rows, take, to_numpy, true_rows
+from howdah.schema.arrays import (
+    Array,
+    Table,
+    from_bytes,
+    join_rows,
+    offsets_and_data,
+    take,
+    to_numpy,
+    true_rows,
+)
 from howdah.schema.casts import convert, masked, nulls, valid_rows
 from howdah.schema.codes import decoded
 from howdah.schema.from_arrow import to_python
@@ -212,7 +221,7 @@ def _safe_decimals(texts: Array, type_: Any) -> Array:
     """Respells or refuses the long cells and exponents that Arrow's cast would wrap or round."""
     most_digits = (type_.bit_width - 1) * 3 // 10
     longest = pc.max(pc.binary_length(texts)).as_py() or 0
-    has_letters = np.frombuffer(texts.buffers()[2] or b"", np.uint8).max(initial=0) > ord("9")
+    has_letters = offsets_and_data(texts)[1].max(initial=0) > ord("9")
     if longest + abs(type_.scale) <= most_digits and not has_letters:
         return texts
     precision, scale = type_.precision, type_.scale

@@ -31,6 +31,7 @@ from howdah.graph.protocol import (
     StageContext,
 )
 from howdah.graph.stage import Stage
+from howdah.storage.manifest import part_name
 from howdah.storage.memory import MemoryStorage
 from howdah.tools.simulation.shape import JobShape
 from howdah.worker.dependencies import TASK_NUMBER
@@ -255,7 +256,7 @@ class SimulatedProgram:
     def _files(self, task: TaskName, stage: Stage, value: int) -> tuple[OutputFile, ...]:
         shape, files, size = self._shape, [], len(_content(value))
         if task.kind == "r" or not shape.reducers(task.step):
-            name, is_draft = b"part-%05d" % task.number, False
+            name, is_draft = part_name(task.number, b""), False
             if shape.stages[task.step].stage.output:
                 is_draft = shape.is_spooled or bool(shape.changes and shape.writing.partition_by)
                 name = name if shape.is_spooled else self._part_name(task.number, value)
@@ -265,7 +266,7 @@ class SimulatedProgram:
         return tuple(files)
 
     def _part_name(self, number: int, value: int) -> bytes:
-        shape, name = self._shape, b"part-%05d" % number
+        shape, name = self._shape, part_name(number, b"")
         partition = partitions_of(shape)[value % PARTITIONS_A_DAY]
         return b"%s/%s" % (partition.encode(), name) if shape.writing.partition_by else name
 
